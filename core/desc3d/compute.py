@@ -1,0 +1,96 @@
+"""How work reaches the hardware: devices, compiled kernels on threads, and matrix products."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+import torch
+from torch import Tensor
+
+from desc3d.errors import InputError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def pick_device(device: str | torch.device | None) -> torch.device:
+    """The named device, checked to be usable. None means the CPU."""
+    try:
+        chosen = torch.device(device or "cpu")
+        torch.zeros(1, device=chosen).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"Cannot use device '{device}': {str(error).splitlines()[0]}") from error
+    return chosen
+
+
+def thread_count() -> int:
+    """Kernels use as many threads as torch does, so one setting governs both."""
+    return torch.get_num_threads()
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function with numba, cached on disk and free of the GIL."""
+    compiler = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
+    return cast(Function, compiler(function))
+
+
+def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 128) -> None:
+    """Run `body(first, last, *arguments)` over `range(count)`, giving each thread `grain` items or more.
+
+    A pool per call is safe under threads and forks, which numba's own `parallel=True` is not.
+    """
+    threads = min(thread_count(), count // grain)
+    if threads <= 1:
+        body(0, count, *arguments)
+        return
+    edges = [count * part // threads for part in range(threads + 1)]
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = [pool.submit(body, edges[part], edges[part + 1], *arguments) for part in range(1, threads)]
+        body(0, edges[1], *arguments)
+        for other in others:
+            other.result()
+
+
+def matmul(left: Tensor, right: Tensor, relu: bool = False) -> Tensor:
+    """`left @ right` for two matrices, then ReLU if asked.
+
+    On x86 this goes through oneDNN, which is twice as fast as `torch.mm` on AMD cores.
+    """
+    if _ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel() and right.numel():
+        if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
+            return cast(Tensor, _OneDnnProduct.apply(left, right, relu))
+        return _onednn_product(left, right, relu)
+    return torch.relu_(left @ right) if relu else left @ right
+
+
+def _onednn_product(left: Tensor, right: Tensor, relu: bool) -> Tensor:
+    # oneDNN falls back to a very slow loop for a matrix that is dense in neither order.
+    weight = right.T if right.T.is_contiguous() else right.contiguous().T
+    product = torch.ops.mkldnn._linear_pointwise(left, weight, None, "relu" if relu else "none", [], "")
+    return cast(Tensor, product)
+
+
+class _OneDnnProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, relu: bool) -> Tensor:
+        product = _onednn_product(left, right, relu)
+        wants_left, wants_right, _ = ctx.needs_input_grad
+        ctx.save_for_backward(
+            left if wants_right else None, right if wants_left else None, product if relu else None
+        )
+        return product
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        left, right, rectified = ctx.saved_tensors
+        if rectified is not None:
+            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+        return (
+            None if right is None else matmul(gradient, right.T),
+            None if left is None else matmul(left.T, gradient),
+            None,
+        )

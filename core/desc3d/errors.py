@@ -1,0 +1,19 @@
+"""Errors that are the caller's to fix. The command prints them without a traceback and exits with 2."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A file, spec, name or argument that cannot be used. The message names the cause."""
+
+
+class MismatchError(InputError):
+    """A component cannot take what the stages before it give."""
+
+
+def nearest_names(name: str, known: Iterable[str]) -> str:
+    """A sentence offering the known names closest to a mistyped one, or all of them if none is close."""
+    choices = sorted(set(known))
+    close = get_close_matches(name.lower(), choices, n=3, cutoff=0.6)
+    return f"Did you mean {' or '.join(close)}?" if close else f"Choose from: {', '.join(choices) or 'none'}."

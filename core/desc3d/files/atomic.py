@@ -1,0 +1,35 @@
+"""Writes that either finish or leave no trace, and that replace a file only when asked to."""
+
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from desc3d.errors import InputError
+
+
+def check_output(path: Path, replace: bool = False, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, a path that cannot or must not be written."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write.")
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist or is read-only.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise InputError(f"{path} is an input; write the result somewhere else.")
+    if path.exists() and not replace:
+        raise InputError(
+            f"{path} already exists. Choose another name with --out, or replace it with --force."
+        )
+
+
+def write_atomically(path: Path, content: bytes, replace: bool = False) -> None:
+    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        check_output(path, replace)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,135 @@
+"""Fixed-radius neighbour search on a sorted grid, whose memory does not depend on the cloud's extent."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry.cloud import Floats, Indices, Points
+from desc3d.geometry.voxels import cell_keys, cell_of, key_of
+
+_CELL = 0.5
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """The points around K centres, packed. Centre k owns columns `starts[k]` to `starts[k] + counts[k]`.
+
+    `offsets` is (3, columns): point minus centre. `index` gives each column's point. Other columns are unset.
+    """
+
+    offsets: Floats
+    index: Indices
+    starts: Indices
+    counts: Indices
+
+    def turned(self, frames: Floats) -> "Neighbours":
+        """The offsets in each centre's own frame. `frames` is (K, 3, 3) with the axes as columns."""
+        offsets = np.empty_like(self.offsets)
+        launch(_turn, len(frames), self.offsets, self.starts, self.counts, frames, offsets)
+        return replace(self, offsets=offsets)
+
+    def sample(self, size: int) -> Floats:
+        """(K, size, 3) offsets spread evenly over each patch, repeating in small ones; 0 in empty ones."""
+        columns = self.starts[:, None] + (2 * np.arange(size) + 1) * self.counts[:, None] // (2 * size)
+        sampled = self.offsets[:, columns].transpose(1, 2, 0)
+        return np.where(self.counts[:, None, None] > 0, sampled, np.float32(0))
+
+
+class Grid:
+    """Points sorted by cell, for searches whose radius is about 1. `points` is (N, 3), in the new order."""
+
+    def __init__(self, points: Points) -> None:
+        keys = cell_keys(points, _CELL)
+        order = np.argsort(keys, kind="stable")
+        self.points = points[order]
+        self._coordinates = np.ascontiguousarray(self.points.T, np.float32)
+        self._keys, firsts = np.unique(keys[order], return_index=True)
+        self._firsts = np.append(firsts, len(points))
+
+    def within(self, centres: Floats, radius: float) -> Neighbours:
+        """The points at most `radius` from each of the (K, 3) centres, including any at the centre itself."""
+        count = len(centres)
+        spans = np.zeros((count, (int(2 * radius / _CELL) + 2) ** 2, 2), np.int64)
+        launch(_find_spans, count, self._keys, self._firsts, centres, float(radius), spans, grain=512)
+        edges = np.append(0, (spans[..., 1] - spans[..., 0]).sum(1).cumsum())
+        columns = edges[-1] + 1  # the spare one is where an empty last patch starts
+        offsets, index = np.empty((3, columns), np.float32), np.empty(columns, np.int64)
+        counts = np.empty(count, np.int64)
+        limit = np.float32(radius**2)
+        launch(_gather, count, self._coordinates, centres, limit, spans, edges, offsets, index, counts)
+        return Neighbours(offsets, index, edges[:-1], counts)
+
+
+@kernel
+def _first_not_below(keys: Indices, key: int) -> int:
+    low, size = 0, len(keys)
+    while size > 1:
+        half = size >> 1
+        low += half * (keys[low + half - 1] < key)
+        size -= half
+    return int(low + (keys[low] < key))
+
+
+@kernel
+def _find_spans(
+    first: int, last: int, keys: Indices, firsts: Indices, centres: Floats, radius: float, spans: Indices
+) -> None:
+    """For each column of cells that a ball touches, the run of sorted points that it may hold."""
+    reach = radius / _CELL
+    for k in range(first, last):
+        x, y, z = centres[k, 0] / _CELL, centres[k, 1] / _CELL, centres[k, 2] / _CELL
+        own_x, own_y = cell_of(x), cell_of(y)
+        span = 0
+        for i in range(cell_of(x - reach), cell_of(x + reach) + 1):
+            gap_x = max(i - own_x - x % 1, own_x - i - 1 + x % 1, 0.0)
+            for j in range(cell_of(y - reach), cell_of(y + reach) + 1):
+                gap_y = max(j - own_y - y % 1, own_y - j - 1 + y % 1, 0.0)
+                slack = reach * reach - gap_x * gap_x - gap_y * gap_y
+                if slack >= 0:
+                    height = slack**0.5
+                    spans[k, span, 0] = firsts[_first_not_below(keys, key_of(i, j, cell_of(z - height)))]
+                    spans[k, span, 1] = firsts[_first_not_below(keys, key_of(i, j, cell_of(z + height)) + 1)]
+                    span += 1
+
+
+@kernel
+def _gather(
+    first: int,
+    last: int,
+    coordinates: Floats,
+    centres: Floats,
+    limit: float,
+    spans: Indices,
+    edges: Indices,
+    offsets: Floats,
+    index: Indices,
+    counts: Indices,
+) -> None:
+    for k in range(first, last):
+        # Unsigned indices spare numba its test for negative ones.
+        column = np.uint64(edges[k])
+        centre_x, centre_y, centre_z = centres[k, 0], centres[k, 1], centres[k, 2]
+        for span in range(spans.shape[1]):
+            for point in range(np.uint64(spans[k, span, 0]), np.uint64(spans[k, span, 1])):
+                x = coordinates[0, point] - centre_x
+                y = coordinates[1, point] - centre_y
+                z = coordinates[2, point] - centre_z
+                # Always writing, and advancing only on a hit, avoids a branch that cannot be predicted.
+                offsets[0, column], offsets[1, column], offsets[2, column] = x, y, z
+                index[column] = point
+                column += np.uint64(x * x + y * y + z * z <= limit)
+        counts[k] = np.int64(column) - edges[k]
+
+
+@kernel
+def _turn(
+    first: int, last: int, offsets: Floats, starts: Indices, counts: Indices, frames: Floats, turned: Floats
+) -> None:
+    for k in range(first, last):
+        for column in range(starts[k], starts[k] + counts[k]):
+            x, y, z = offsets[0, column], offsets[1, column], offsets[2, column]
+            for axis in range(3):
+                turned[axis, column] = (
+                    x * frames[k, 0, axis] + y * frames[k, 1, axis] + z * frames[k, 2, axis]
+                )

@@ -1,0 +1,74 @@
+"""A cloud made ready for a pipeline, and the patches around its keypoints."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from desc3d.geometry.cloud import Floats, Points
+from desc3d.geometry.neighbours import Grid, Neighbours
+from desc3d.geometry.normals import estimate_normals
+from desc3d.geometry.voxels import voxel_centroids
+
+# Voxels depend on the axes, so a cloud is thinned only if one of them holds more points than this.
+_CROWDED = 8
+
+
+class Scan:
+    """A cloud centred in float64, measured in support radii, and thinned to `voxel` (in radii) if denser.
+
+    `points` is (N, 3) in those units, in an order of its own. `sensor` is where the cloud was taken from,
+    in the cloud's coordinates, if that is known.
+    """
+
+    def __init__(self, points: Points, radius: float, voxel: float, sensor: Points | None = None) -> None:
+        self.radius = radius
+        self.centre = np.median(points, axis=0)
+        self._known_sensor = None if sensor is None else self.to_local(sensor)
+        local = self.to_local(points)
+        if voxel:
+            centroids, counts = voxel_centroids(local, voxel)
+            local = centroids if counts.max() > _CROWDED else local
+        self.grid = Grid(local)
+        self.points = self.grid.points
+
+    def to_local(self, points: Points) -> Points:
+        return np.ascontiguousarray((points - self.centre) / self.radius)
+
+    def to_cloud(self, points: Points) -> Points:
+        return np.asarray(points * self.radius + self.centre)
+
+    @cached_property
+    def tree(self) -> Any:
+        """A `scipy.spatial.KDTree` of the points."""
+        return KDTree(self.points, balanced_tree=False, compact_nodes=False)
+
+    @cached_property
+    def normals(self) -> Floats:
+        """(N, 3) unit normals that face the sensor."""
+        normals = estimate_normals(self.points, self.tree)
+        sensor = self.to_local(np.zeros(3))
+        normals[np.einsum("ij,ij->i", normals, sensor - self.points) < 0] *= -1
+        return normals
+
+
+@dataclass(frozen=True)
+class Patches:
+    """K keypoints of one scan: (K, 3) `centres` in its units, and (K, 3, 3) `frames` once they are turned."""
+
+    scan: Scan
+    centres: Floats
+    frames: Floats | None = None
+    _found: dict[float, Neighbours] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def within(self, radius: float = 1.0) -> Neighbours:
+        """Each keypoint's neighbours, in its frame if it has one. Stages share one search for a radius."""
+        if radius not in self._found:
+            self._found[radius] = self.scan.grid.within(self.centres, radius)
+        found = self._found[radius]
+        return found if self.frames is None else found.turned(self.frames)

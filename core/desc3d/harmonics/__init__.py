@@ -1,0 +1,33 @@
+"""Harmonic analysis on the sphere and on SO(3). `docs/conventions.md` defines the grids and the basis."""
+
+from desc3d.harmonics.transforms import (
+    SO3Transform,
+    SphereTransform,
+    Tables,
+    spectrum_size,
+    split_degrees,
+    turn_spectrum,
+)
+from desc3d.harmonics.rotations import (
+    generators,
+    grid_angles,
+    grid_rotations,
+    row_weights,
+    wigner,
+    wigner_matrices,
+)
+
+__all__ = [
+    "SO3Transform",
+    "SphereTransform",
+    "Tables",
+    "generators",
+    "grid_angles",
+    "grid_rotations",
+    "row_weights",
+    "spectrum_size",
+    "split_degrees",
+    "turn_spectrum",
+    "wigner",
+    "wigner_matrices",
+]

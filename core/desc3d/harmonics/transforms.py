@@ -1,0 +1,232 @@
+"""Fourier transforms on the sphere and on SO(3), in a real orthonormal basis.
+
+A spectrum is (coefficients, signals): degree after degree, each an [m, n] block read row by row. On the
+sphere a block has the one column n = 0. With the signals last, every step is a plain matrix product.
+"""
+
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from desc3d.compute import matmul
+from desc3d.harmonics.rotations import (
+    Array,
+    about_y,
+    grid_angles,
+    row_weights,
+    wigner,
+    wigner_matrices,
+)
+
+# Up to here one dense matrix beats three separable steps, whose products are too thin to be fast.
+_DENSE_BANDWIDTH = 5
+# Grid values rectified at a time, so that they stay in the CPU's cache.
+_TILE = 2**19
+
+
+def spectrum_size(bandwidth: int) -> int:
+    """The number of SO(3) coefficients of degree below `bandwidth`."""
+    return bandwidth * (4 * bandwidth**2 - 1) // 3
+
+
+def split_degrees(spectrum: Tensor, bandwidth: int) -> list[Tensor]:
+    """An SO(3) spectrum's (2l+1, 2l+1, signals) blocks."""
+    widths = range(1, 2 * bandwidth, 2)
+    blocks = spectrum.split([width**2 for width in widths])
+    return [block.unflatten(0, (width, width)) for block, width in zip(blocks, widths, strict=True)]
+
+
+def turn_spectrum(spectrum: Tensor, frames: Tensor, bandwidth: int) -> Tensor:
+    """The spectrum of c(R) = h(F R), for (coefficients, K x channels) and (K, 3, 3) frames F.
+
+    Returns (K, coefficients, channels).
+    """
+    count = len(frames)
+    turned = []
+    blocks = split_degrees(spectrum, bandwidth)
+    for block, matrix in zip(blocks, wigner_matrices(frames, bandwidth), strict=True):
+        rows = block.unflatten(2, (count, -1)).permute(2, 0, 1, 3).flatten(2)
+        turned.append((matrix.mT @ rows).view(count, len(block) ** 2, -1))
+    return torch.cat(turned, 1)
+
+
+class Tables(nn.Module):
+    """A module with constant tables, which follow it across devices but are not saved with its weights."""
+
+    def keep(self, name: str, table: Array) -> None:
+        self.register_buffer(name, torch.tensor(table, dtype=torch.float32).contiguous(), persistent=False)
+
+
+class SphereTransform(Tables):
+    """Sphere signals on the grid of `grid_bandwidth` to their degrees below `bandwidth`."""
+
+    analysis: Tensor
+
+    def __init__(self, bandwidth: int, grid_bandwidth: int) -> None:
+        super().__init__()
+        beta, alpha = grid_angles(grid_bandwidth)
+        basis = [
+            np.sqrt(2 * degree + 1) * wigner(degree, alpha, beta[:, None], np.zeros(1))[..., degree]
+            for degree in range(bandwidth)
+        ]
+        weights = row_weights(grid_bandwidth)[:, None, None] / len(alpha)
+        self.keep("analysis", (np.concatenate(basis, -1) * weights).reshape(len(alpha) ** 2, -1).T)
+
+    def analyse(self, signals: Tensor) -> Tensor:
+        """(signals, beta, alpha) -> (bandwidth^2, signals)."""
+        return matmul(self.analysis, signals.flatten(1).T)
+
+
+class SO3Transform(Tables):
+    """Between spectra of degree below `bandwidth` and the SO(3) grid of `grid_bandwidth`.
+
+    A real Wigner function is a(beta) t_m(alpha) t_n(gamma) + b(beta) t_-m(alpha) t_-n(gamma), with t a
+    sine or cosine. So a transform is one product along beta for each pair of orders, giving `planes`
+    (m, n, beta, signals), then one along alpha and one along gamma.
+    """
+
+    places: Tensor
+    along_beta: Tensor
+    along_alpha: Tensor
+    along_gamma: Tensor
+    weights: Tensor
+    synthesis: Tensor
+    analysis: Tensor
+
+    def __init__(self, bandwidth: int, grid_bandwidth: int | None = None) -> None:
+        super().__init__()
+        self.bandwidth = bandwidth
+        self.side = 2 * (grid_bandwidth or bandwidth)
+        self.dense = self.side <= 2 * _DENSE_BANDWIDTH
+        weights = row_weights(self.side // 2) / self.side**2
+        if self.dense:
+            basis = _sampled_basis(bandwidth, self.side // 2)
+            self.keep("synthesis", basis.reshape(self.side**3, -1))
+            self.keep("analysis", (basis * weights[:, None, None, None]).reshape(self.side**3, -1).T)
+            return
+        along_beta, places = _beta_step(bandwidth, self.side // 2)
+        along_alpha, along_gamma = _azimuth_steps(bandwidth, self.side // 2)
+        self.keep("along_beta", along_beta)
+        self.keep("along_alpha", along_alpha)
+        self.keep("along_gamma", along_gamma)
+        self.keep("weights", weights)
+        self.register_buffer("places", torch.tensor(places), persistent=False)
+
+    def synthesise(self, spectrum: Tensor) -> Tensor:
+        """(coefficients, signals) -> (signals, beta, alpha, gamma)."""
+        shape = (self.side, self.side, self.side, -1)
+        if self.dense:
+            return matmul(spectrum.T, self.synthesis.T).view(shape[::-1])
+        return self._to_grid(self._to_planes(spectrum).flatten(2)).view(shape).permute(3, 2, 1, 0)
+
+    def analyse(self, signals: Tensor) -> Tensor:
+        """(signals, beta, alpha, gamma) -> (coefficients, signals)."""
+        if self.dense:
+            return matmul(self.analysis, signals.flatten(1).T)
+        planes = self._from_grid(signals.permute(3, 2, 1, 0).flatten(1))
+        return self._from_planes(planes.unflatten(2, (self.side, -1)))
+
+    def rectify(self, spectrum: Tensor, onto: "SO3Transform") -> Tensor:
+        """`onto.analyse(relu(self.synthesise(spectrum)))` for a transform on the same grid, tile by tile."""
+        if self.dense:
+            tiles = spectrum.split(_TILE // self.side**3, 1) if spectrum.is_cpu else [spectrum]
+            return torch.cat([matmul(onto.analysis, matmul(self.synthesis, x, relu=True)) for x in tiles], 1)
+        planes = self._to_planes(spectrum)
+        rectified = cast(Tensor, _RectifiedPlanes.apply(planes.flatten(2), self, onto))
+        return onto._from_planes(rectified.unflatten(2, (self.side, -1)))
+
+    def _to_planes(self, spectrum: Tensor) -> Tensor:
+        pairs, _, depth = self.along_beta.shape
+        padded = spectrum.new_zeros(pairs * depth, spectrum.shape[1]).index_copy_(0, self.places, spectrum)
+        planes = self.along_beta @ padded.view(pairs, depth, -1)
+        return planes.view(2 * self.bandwidth - 1, 2 * self.bandwidth, self.side, -1)
+
+    def _from_planes(self, planes: Tensor) -> Tensor:
+        weighted = self.along_beta.mT * self.weights.repeat(2)
+        padded = weighted @ planes.reshape(len(weighted), 2 * self.side, -1)
+        return padded.flatten(0, 1).index_select(0, self.places)
+
+    def _to_grid(self, planes: Tensor, relu: bool = False) -> Tensor:
+        """(m, n, columns) -> (gamma, alpha x columns)."""
+        return matmul(self.along_gamma, (self.along_alpha @ planes.transpose(0, 1)).flatten(1), relu)
+
+    def _from_grid(self, grid: Tensor) -> Tensor:
+        """The transpose of `_to_grid`."""
+        rings = matmul(self.along_gamma.T, grid).unflatten(1, (self.side, -1))
+        return (self.along_alpha.mT @ rings).transpose(0, 1)
+
+
+class _RectifiedPlanes(torch.autograd.Function):
+    """ReLU on the grid, from planes to planes. The grid is never whole in memory: only its signs are kept."""
+
+    @staticmethod
+    def forward(ctx: Any, planes: Tensor, source: SO3Transform, target: SO3Transform) -> Tensor:
+        ctx.transforms = source, target
+        ctx.width = max(_TILE // source.side**2, 64) if planes.is_cpu else planes.shape[2]
+        ctx.signs = []
+        result = planes.new_empty(2 * target.bandwidth - 1, 2 * target.bandwidth, planes.shape[2])
+        for tile, out in zip(planes.split(ctx.width, 2), result.split(ctx.width, 2), strict=True):
+            grid = source._to_grid(tile, relu=True)
+            if ctx.needs_input_grad[0]:
+                ctx.signs.append(grid.bool())
+            out.copy_(target._from_grid(grid))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        source, target = ctx.transforms
+        result = gradient.new_empty(2 * source.bandwidth - 1, 2 * source.bandwidth, gradient.shape[2])
+        tiles = zip(gradient.split(ctx.width, 2), result.split(ctx.width, 2), ctx.signs, strict=True)
+        for tile, out, signs in tiles:
+            out.copy_(source._from_grid(target._to_grid(tile).mul_(signs.view(torch.uint8))))
+        return result, None, None
+
+
+@cache
+def _sampled_basis(bandwidth: int, grid_bandwidth: int) -> Array:
+    """(beta, alpha, gamma, coefficients)."""
+    beta, azimuth = grid_angles(grid_bandwidth)
+    blocks = [
+        np.sqrt(2 * degree + 1) * wigner(degree, azimuth[:, None], beta[:, None, None], azimuth)
+        for degree in range(bandwidth)
+    ]
+    return np.concatenate([block.reshape(*block.shape[:3], -1) for block in blocks], -1)
+
+
+def _beta_step(bandwidth: int, grid_bandwidth: int) -> tuple[Array, Array]:
+    """The (pairs, 2 beta, 2 degrees) table, and each coefficient's row among the pairs' inputs.
+
+    Pair (m, n >= 0) holds the coefficients [m, n] and [-m, -n] of each degree. It gives the weights of
+    t_m(alpha) cos(n gamma) and of t_-m(alpha) sin(n gamma).
+    """
+    beta, _ = grid_angles(grid_bandwidth)
+    table = np.zeros((2 * bandwidth - 1, bandwidth, 2, len(beta), 2, bandwidth))
+    places = []
+    for degree in range(bandwidth):
+        d = np.sqrt(2 * degree + 1) * about_y(degree, beta).transpose(1, 2, 0)
+        m, n = np.meshgrid(*[np.arange(-degree, degree + 1)] * 2, indexing="ij")
+        cosine = d[degree + abs(m), degree + abs(n)]
+        sine = d[degree - abs(m), degree - abs(n)] * (m * n != 0)[..., None]
+        # D[m, n] = own t_m(alpha) t_n(gamma) + mirrored t_-m(alpha) t_-n(gamma)
+        row_is_sine, column_is_sine = (m < 0)[..., None], (n < 0)[..., None]
+        own = np.where(column_is_sine, -cosine, cosine)
+        mirrored = np.where(row_is_sine, sine, -sine)
+        half = (n < 0).astype(int)
+        pair = np.where(n < 0, -m, m) + bandwidth - 1
+        table[pair, abs(n), half, :, half, degree] = own
+        table[pair, abs(n), 1 - half, :, half, degree] = mirrored
+        places.append((((pair * bandwidth + abs(n)) * 2 + half) * bandwidth + degree).ravel())
+    return table.reshape(-1, 2 * len(beta), 2 * bandwidth), np.concatenate(places)
+
+
+def _azimuth_steps(bandwidth: int, grid_bandwidth: int) -> tuple[Array, Array]:
+    """(2b, alpha, 2b-1) and (gamma, 2b). The 2b runs over cos 0, sin 0, cos 1, sin 1, ... of gamma."""
+    _, azimuth = grid_angles(grid_bandwidth)
+    orders = np.arange(1 - bandwidth, bandwidth)
+    waves = np.where(orders >= 0, np.cos(azimuth[:, None] * orders), np.sin(azimuth[:, None] * -orders))
+    phase = azimuth[:, None] * np.arange(bandwidth)
+    along_gamma = np.stack([np.cos(phase), np.sin(phase)], -1).reshape(len(azimuth), -1)
+    return np.stack([waves, waves[:, ::-1]] * bandwidth), along_gamma

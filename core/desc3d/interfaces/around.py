@@ -1,0 +1,107 @@
+"""The components around a pipeline: where keypoints, poses and training data come from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from desc3d.files import read
+from desc3d.geometry import Cloud, Floats, Indices, Points
+from desc3d.interfaces.component import Component
+
+
+class Detector(Component):
+    """Chooses keypoints."""
+
+    kind = "detector"
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def select(self, points: Points, count: int, radius: float, rng: np.random.Generator) -> Indices:
+        """At most `count` distinct rows of the (N, 3) points, best first. `radius` is the support radius."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Matches:
+    """M putative matches, best first, in support radii: (M, 3) points and (M, 3, 3) frames on each side."""
+
+    source: Points
+    target: Points
+    source_frames: Floats
+    target_frames: Floats
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, rows: Any) -> "Matches":
+        return Matches(
+            self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows]
+        )
+
+
+class Solver(Component):
+    """Finds the pose that most matches agree with."""
+
+    kind = "solver"
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def solve(self, matches: Matches, tolerance: float, rng: np.random.Generator) -> Points | None:
+        """A (4, 4) pose, source -> target, or None. A match agrees if it ends within `tolerance`."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Two scans of a scene. `pose` moves `source` into `target`'s frame. `information` is 3DMatch's (6, 6)."""
+
+    target: int
+    source: int
+    pose: Points
+    information: Points | None = None
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Numbered scans, as clouds or files, and the pairs among them whose poses are known.
+
+    `keypoints` holds, for the scans that have one, a text file of the rows that a benchmark describes.
+    """
+
+    name: str
+    scans: Mapping[int, Cloud | Path]
+    pairs: Sequence[Pair] = ()
+    keypoints: Mapping[int, Path] = field(default_factory=dict)
+
+    def cloud(self, number: int) -> Cloud:
+        scan = self.scans[number]
+        return scan if isinstance(scan, Cloud) else read(scan)
+
+
+class Dataset(Component):
+    """A sequence of scenes. One that reads files `recognises` its layout; a `generated` one has no path."""
+
+    kind = "dataset"
+    generated: ClassVar[bool] = False
+    # Of the datasets that recognise a path, the one with the highest priority opens it.
+    priority: ClassVar[int] = 0
+
+    def __init__(self, config: Any, path: Path | None = None) -> None:
+        self.config = config
+        self.path = path
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return False
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, index: int) -> Scene:
+        """The same scene for the same index, every time."""
+        raise NotImplementedError

@@ -1,0 +1,85 @@
+"""What all components share: a config, a declaration, and a say in how they are trained."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+from torch import Tensor, nn
+
+from desc3d.errors import MismatchError
+from desc3d.interfaces.batch import Batch
+from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
+
+
+class Component:
+    """Anything that a spec can name. Its parameters are the fields of its `Config`."""
+
+    class Config(BaseModel):
+        model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    kind: ClassVar[str]
+    # Names of the components that complete this one, when a spec has none of their kind.
+    brings: ClassVar[tuple[str, ...]] = ()
+    config: Any
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters with optimiser settings of their own.
+
+    `rate` multiplies the spec's learning rate, `schedule` replaces its schedule with a factor for each
+    step, they move only on `every`-th step, and `clip` bounds each entry of their gradient.
+    """
+
+    parameters: Sequence[nn.Parameter]
+    rate: float = 1.0
+    schedule: Callable[[int], float] | None = None
+    every: int = 1
+    clip: float | None = None
+
+
+class Stage(Component, nn.Module):
+    """A step of a pipeline. Each kind implements `wire` and `run`; a plugin fills in that kind's methods."""
+
+    # The layouts that it accepts as its main input.
+    takes: ClassVar[tuple[Layout, ...]] = tuple(Layout)
+
+    def __init__(self, config: Any, wiring: Wiring) -> None:
+        nn.Module.__init__(self)
+        self.config = config
+        self.wiring = wiring
+
+    @property
+    def given(self) -> Port:
+        """The port of its main input."""
+        assert self.wiring.given is not None
+        return self.wiring.given
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        """What it would read and write at this place, without allocating. Raises `MismatchError`."""
+        raise NotImplementedError
+
+    @classmethod
+    def accept(cls, port: Port) -> Port:
+        if port.layout not in cls.takes:
+            raise MismatchError(f"it takes {' or '.join(cls.takes)}, and is given {port}")
+        return port
+
+    @classmethod
+    def footprint(cls, config: Any, wiring: Wiring) -> tuple[int, int]:
+        """Floats that it needs beside its parameters: once, and for each keypoint while training."""
+        return 0, 2 * sum(port.size for port in wiring.writes.values())
+
+    def run(self, batch: Batch) -> None:
+        """Add the fields that it declared to the batch."""
+        raise NotImplementedError
+
+    def groups(self) -> list[Group]:
+        """Those of its parameters that do not train with the spec's settings."""
+        return []
+
+    def penalty(self) -> Tensor | None:
+        """A term of its own that training adds to the losses."""
+        return None

@@ -1,0 +1,89 @@
+"""The orienter, which turns either the patch or a code that turns with it."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from desc3d.errors import MismatchError
+from desc3d.geometry import Patches
+from desc3d.harmonics import SO3Transform, spectrum_size, turn_spectrum
+from desc3d.interfaces.batch import Batch
+from desc3d.interfaces.component import Stage
+from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
+
+
+class Orienter(Stage):
+    """Gives each keypoint a frame. Before the Representation it turns the patch; later, an SO(3) code.
+
+    Implement `from_patches`, or set `uses = "code"` and implement `from_code`. Both return (K, 3, 3) frames
+    with the axes as columns, and (K,) flags for the frames that can be relied on.
+    """
+
+    kind = "orienter"
+    takes = (Layout.SO3,)
+    uses: ClassVar[Literal["patches", "code"]] = "patches"
+    right_handed: ClassVar[bool] = True
+
+    class Config(Stage.Config):
+        output: Literal["spectrum", "grid"] = Field(
+            "spectrum", description="a turned code as Fourier coefficients, or as samples on the SO(3) grid"
+        )
+
+    def __init__(self, config: Any, wiring: Wiring) -> None:
+        super().__init__(config, wiring)
+        if wiring.given:
+            self.transform = SO3Transform(wiring.given.bandwidth)
+
+    def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError
+
+    def from_code(self, spectrum: Tensor) -> tuple[Tensor, Tensor]:
+        """`spectrum` is (coefficients, K, channels)."""
+        raise NotImplementedError
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        frames = {"frames": Port(Layout.SET, (3, 3), turns=True)}
+        if "frames" in flow.ports:
+            raise MismatchError("the keypoints already have frames")
+        if flow.latest is None and cls.uses == "patches":
+            return Wiring((), frames)
+        given = cls.accept(flow.port(flow.latest))
+        if not given.turns:
+            raise MismatchError(f"it needs a code that turns with the patch, and is given {given}")
+        if not cls.right_handed:
+            raise MismatchError("its frames are left-handed, so they cannot turn an SO(3) code")
+        turned = replace(given, turns=False)
+        if config.output == "spectrum":
+            turned = Port(Layout.VECTOR, (given.shape[0] * spectrum_size(given.bandwidth),))
+        return Wiring((str(flow.latest),), {"descriptors": turned} | frames, given)
+
+    def run(self, batch: Batch) -> None:
+        if not self.wiring.given:
+            frames = self._keep(batch, *self._from_all_patches(batch))
+            turns = zip(batch.patches, frames.detach().cpu().split(batch.sizes), strict=True)
+            batch.patches = [replace(patches, frames=own.contiguous().numpy()) for patches, own in turns]
+            return
+        code = batch[self.wiring.reads[0]]
+        spectrum = self.transform.analyse(code.flatten(0, 1))
+        if self.uses == "code":
+            frames = self._keep(batch, *self.from_code(spectrum.unflatten(1, code.shape[:2])))
+        else:
+            frames = self._keep(batch, *self._from_all_patches(batch))
+        turned = turn_spectrum(spectrum, frames, self.given.bandwidth)
+        if self.config.output == "grid":
+            turned = self.transform.synthesise(turned.transpose(0, 1).flatten(1)).unflatten(0, code.shape[:2])
+        batch["descriptors"] = turned.reshape(len(code), *self.wiring.writes["descriptors"].shape)
+
+    def _from_all_patches(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        frames, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
+        return batch.join(frames), batch.join(reliable)
+
+    @staticmethod
+    def _keep(batch: Batch, frames: Tensor, reliable: Tensor) -> Tensor:
+        batch["frames"] = frames
+        batch.valid = torch.logical_and(batch.valid, reliable)
+        return frames

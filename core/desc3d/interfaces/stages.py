@@ -1,0 +1,180 @@
+"""The kinds of stage, and the loss."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from desc3d.errors import MismatchError
+from desc3d.geometry import Patches
+from desc3d.interfaces.batch import Batch, Needs
+from desc3d.interfaces.component import Stage
+from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
+
+_MIN_SUPPORT = 6
+
+
+class Representation(Stage):
+    """Turns each keypoint's surroundings into a tensor. Implement `gives` and `forward`."""
+
+    kind = "representation"
+    # Whether it has parameters, so that its output changes during training.
+    learns: ClassVar[bool] = False
+    # The support radius, in metres, of a spec that names none. None picks it from the data.
+    radius: ClassVar[float | None] = None
+
+    @classmethod
+    def gives(cls, config: Any) -> Port:
+        raise NotImplementedError
+
+    def forward(self, patches: Patches) -> Tensor:
+        """(K, *shape) for the keypoints of one scan."""
+        raise NotImplementedError
+
+    def supported(self, patches: Patches) -> Tensor:
+        """(K,): whether each keypoint has enough around it."""
+        return torch.from_numpy(patches.within().counts >= _MIN_SUPPORT)
+
+    def target(self, patches: Patches, size: int) -> Tensor:
+        """(K, size, 3): the points that a decoder should rebuild, in the frame in which they were seen."""
+        return torch.from_numpy(patches.within().sample(size))
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        if flow.latest:
+            raise MismatchError("a representation must come before every stage but an orienter")
+        port = cls.gives(config)
+        if "frames" in flow.ports:
+            return Wiring(("frames",), {"signal": replace(port, turns=False)})
+        return Wiring((), {"signal": port})
+
+    def run(self, batch: Batch) -> None:
+        batch["signal"] = batch.join([self(patches) for patches in batch.patches])
+        batch.valid = batch.valid & batch.join([self.supported(patches) for patches in batch.patches])
+
+
+def _next_field(flow: Flow) -> str:
+    """Stages after a turn leave the code alone, since a decoder needs it unturned."""
+    return "descriptors" if flow.latest == "descriptors" else "code"
+
+
+class Encoder(Stage):
+    """A network from one tensor to another. Set `takes`; implement `gives` and `forward`."""
+
+    kind = "encoder"
+
+    @classmethod
+    def gives(cls, config: Any, given: Port) -> Port:
+        raise NotImplementedError
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        given = cls.accept(flow.port(flow.latest))
+        return Wiring((str(flow.latest),), {_next_field(flow): cls.gives(config, given)}, given)
+
+    def run(self, batch: Batch) -> None:
+        (name,) = self.wiring.writes
+        batch[name] = self(batch[self.wiring.reads[0]])
+
+
+class Head(Encoder):
+    """The last layers. If it `scores`, `forward` returns the code and (K, 1) scores, higher is better."""
+
+    kind = "head"
+    scores: ClassVar[bool] = False
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        wiring = super().wire(config, flow)
+        extra = {"scores": Port(Layout.VECTOR, (1,))} if cls.scores else {}
+        return replace(wiring, writes=wiring.writes | extra)
+
+    def run(self, batch: Batch) -> None:
+        result = self(batch[self.wiring.reads[0]])
+        batch.update(zip(self.wiring.writes, result if self.scores else [result], strict=True))
+
+
+class Pooler(Stage):
+    """Removes an axis. `forward` takes (groups, members, *member shape), then the fields in `also`, likewise.
+
+    The members are the views of images, the elements of a set, or the cells of a grid. With
+    `removes = "keypoints"` they are the keypoints of each cloud, and the result is that cloud's summary.
+    """
+
+    kind = "pooler"
+    removes: ClassVar[Literal["members", "keypoints"]] = "members"
+    also: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def gives(cls, config: Any, member: Port) -> Port:
+        return member
+
+    @classmethod
+    def member(cls, given: Port) -> Port:
+        """The port of one member of `given`."""
+        if cls.removes == "keypoints":
+            return given
+        if given.layout == Layout.VECTOR:
+            raise MismatchError("a vector has no axis left to pool")
+        if given.layout == Layout.IMAGES:
+            return Port(Layout.IMAGES, (1, *given.shape[1:]))
+        return Port(Layout.VECTOR, (given.shape[-1 if given.layout == Layout.SET else 0],))
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        given = cls.accept(flow.port(flow.latest))
+        for name in cls.also:
+            flow.port(name)
+        result = "summary" if cls.removes == "keypoints" else _next_field(flow)
+        return Wiring((str(flow.latest), *cls.also), {result: cls.gives(config, cls.member(given))}, given)
+
+    def run(self, batch: Batch) -> None:
+        members, *others = (batch[name] for name in self.wiring.reads)
+        if self.removes == "keypoints":
+            members, *others = (x.unflatten(0, (len(batch.patches), -1)) for x in (members, *others))
+        elif self.given.layout == Layout.IMAGES:
+            members = members.unsqueeze(2)
+        elif self.given.layout != Layout.SET:
+            members = members.flatten(2).mT
+        (name,) = self.wiring.writes
+        batch[name] = self(members, *others)
+
+
+class Decoder(Stage):
+    """Rebuilds points from a code. Its config has `points`; `forward` returns (rows, points, 3)."""
+
+    kind = "decoder"
+
+    class Config(Stage.Config):
+        points: int = Field(256, ge=1, le=2**16, description="points decoded, and points in the target")
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        source = "summary" if "summary" in flow.ports else "code"
+        given = cls.accept(flow.port(source))
+        points = Port(Layout.SET, (config.points, 3))
+        return Wiring((source,), {"decoded": points, "target": points}, given)
+
+    def run(self, batch: Batch) -> None:
+        batch["decoded"] = self(batch[self.wiring.reads[0]])
+
+
+class Loss(Stage):
+    """A term of the training objective. Set `needs` and `reads`; `forward(batch)` returns a scalar.
+
+    `descriptors` may always be read: it is the pipeline's last per-keypoint field, as (K, D).
+    """
+
+    kind = "loss"
+    needs: ClassVar[Needs] = Needs.PATCHES
+    reads: ClassVar[tuple[str, ...]] = ("descriptors",)
+
+    class Config(Stage.Config):
+        weight: float = Field(1.0, ge=0, description="its factor in the sum of losses")
+
+    @classmethod
+    def wire(cls, config: Any, flow: Flow) -> Wiring:
+        ports = [flow.port(flow.latest if name == "descriptors" else name) for name in cls.reads]
+        return Wiring(cls.reads, {}, cls.accept(ports[0]) if ports else None)

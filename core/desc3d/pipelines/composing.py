@@ -1,0 +1,153 @@
+"""A pipeline from whatever names one: a preset, a shorthand, a YAML file or a model file."""
+
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from desc3d import registry
+from desc3d.compute import pick_device
+from desc3d.errors import InputError
+from desc3d.pipelines.memory import check_memory
+from desc3d.pipelines.modelfile import Model, read_model
+from desc3d.pipelines.pipeline import Pipeline
+from desc3d.pipelines.plan import Part, Plan, part_for, resolve, same_role
+from desc3d.pipelines.spec import Spec, Use, read_spec, validated
+from desc3d.registry import STAGE_KINDS
+
+Source = str | os.PathLike[str] | dict[str, Any] | Spec | Pipeline
+Device = str | torch.device | None
+
+_NAMEABLE = (*STAGE_KINDS, "loss", "detector", "solver")
+
+
+def compose(source: Source = "default", device: Device = None) -> Pipeline:
+    """Check, wire and build a pipeline, with its trained weights if it has any.
+
+    `source` is a preset's name, a shorthand such as `a+b+c`, a YAML or model file, or a spec as a dict.
+    Names after a preset or file replace its components of the same kind, as in `preset+orienter`.
+    """
+    if isinstance(source, Pipeline):
+        return source if device is None else source.to(pick_device(device))
+    if isinstance(source, dict | Spec):
+        return build(resolve(validated(Spec, source, "the spec"), "the spec"), device)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A pipeline is a name, a shorthand, a file or a spec, not a {type(source).__name__}."
+        )
+    text = os.fspath(source)
+    base, names = _split(text)
+    if base is None:
+        return build(_from_shorthand(names, text), device, text)
+    plan, model = _open(base)
+    if names:
+        changed = _swapped(plan, names, text)
+        plan, model = changed, (model if _learned(changed) == _learned(plan) else None)
+    return build(plan, device, text, model)
+
+
+def ready(source: Source, device: Device = None) -> Pipeline:
+    """A pipeline that may describe. Presets are built once."""
+    is_preset = isinstance(source, str) and any(source == entry.name for entry in registry.entries("preset"))
+    pipeline = _preset(source, device) if is_preset else compose(source, device)
+    if not pipeline.ready:
+        raise InputError(
+            f"{pipeline.name} has no trained weights. Train it with `desc compose {pipeline.name} --train"
+            " --out model.safetensors`, then give that file as the pipeline."
+        )
+    return pipeline
+
+
+@lru_cache(maxsize=4)
+def _preset(name: str, device: Device) -> Pipeline:
+    return compose(name, device)
+
+
+def build(plan: Plan, device: Device, name: str | None = None, model: Model | None = None) -> Pipeline:
+    chosen = pick_device(device)
+    check_memory(plan, chosen)
+    pipeline = Pipeline(plan, name)
+    if model:
+        try:
+            pipeline.load_state_dict(model.weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"{name}: its weights do not fit its spec: {' '.join(str(error).split())}"
+            ) from error
+        pipeline.ready, pipeline.provenance = True, model.provenance
+    return pipeline.to(chosen).train(model is None)
+
+
+def _split(text: str) -> tuple[Path | registry.Entry | None, list[str]]:
+    """The file or preset that the text holds, if any, and the component names beside it."""
+    words = text.split("+")
+    # A file's own name may hold plus signs, so the longest prefix that is a file wins.
+    for end in range(len(words), 0, -1):
+        path = Path("+".join(words[:end]))
+        if (path.suffix or len(path.parts) > 1) and os.path.isfile(path):  # noqa: PTH113 (never raises)
+            return path, [word.strip() for word in words[end:]]
+    if os.sep in text or Path(text).suffix.lower() in (".yaml", ".yml", ".safetensors"):
+        raise InputError(f"{text}: no such file.")
+    entries = [registry.find(word.strip(), *_NAMEABLE, "preset") for word in words]
+    presets = [entry for entry in entries if entry.kind == "preset"]
+    if len(presets) > 1:
+        raise InputError(f"{text}: name at most one preset.")
+    return next(iter(presets), None), [entry.name for entry in entries if entry.kind != "preset"]
+
+
+def _open(base: Path | registry.Entry) -> tuple[Plan, Model | None]:
+    if isinstance(base, registry.Entry):
+        path = base.load()
+        return resolve(read_spec(path), str(path)), read_model(Path(base.weights)) if base.weights else None
+    if base.suffix.lower() in (".yaml", ".yml"):
+        return resolve(read_spec(base), str(base)), None
+    model = read_model(base)
+    return resolve(model.spec, str(base), fill=False), model
+
+
+def _parts(names: list[str], source: str) -> list[Part]:
+    parts = [part_for(Use.of(name), _NAMEABLE, source) for name in names]
+    for kind in ("detector", "solver"):
+        if sum(part.kind == kind for part in parts) > 1:
+            raise InputError(f"{source}: name at most one {kind}.")
+    return parts
+
+
+def _spec_of(parts: list[Part]) -> dict[str, Any]:
+    return {
+        "stages": [part.use for part in parts if part.kind in STAGE_KINDS],
+        "losses": {part.name: part.use.parameters for part in parts if part.kind == "loss"},
+    } | {part.kind: part.use for part in parts if part.kind in ("detector", "solver")}
+
+
+def _from_shorthand(names: list[str], source: str) -> Plan:
+    return resolve(Spec(stages=[]).model_copy(update=_spec_of(_parts(names, source))), source, ordered=False)
+
+
+def _swapped(plan: Plan, names: list[str], source: str) -> Plan:
+    parts = [*plan.stages, *plan.losses, plan.detector, plan.solver]
+    in_place = True
+    for new in _parts(names, source):
+        place = next((i for i, old in enumerate(parts) if same_role(new, old)), None)
+        if place is None:
+            parts.append(new)
+            in_place = in_place and new.kind not in STAGE_KINDS
+        elif parts[place].name != new.name:
+            parts[place] = new
+    spec = plan.spec.model_copy(update=_spec_of(parts))
+    try:
+        return resolve(spec, source, ordered=in_place)
+    except InputError:
+        return resolve(spec, source, ordered=False)
+
+
+def _learned(plan: Plan) -> list[Part]:
+    """What weights depend on: the representation, and each component that has some, with what it is given."""
+    with torch.device("meta"):
+        return [
+            part
+            for part in (*plan.stages, *plan.losses)
+            if part.kind == "representation" or part.component(part.config, part.wiring).state_dict()
+        ]

@@ -1,0 +1,59 @@
+"""How much memory a plan needs, worked out before anything is allocated."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from desc3d.errors import InputError
+from desc3d.interfaces import Needs
+from desc3d.pipelines.plan import Plan
+
+_FLOAT = 4
+# Weights, gradients, Adam's two moments, and the copy that a checkpoint makes of three of them.
+_COPIES_IN_TRAINING = 7
+SHAPE_POINTS = 2048
+
+
+def bytes_per_keypoint(plan: Plan) -> int:
+    """While training. Describing keeps no activations, and needs less."""
+    return _FLOAT * sum(footprint for _, footprint in _footprints(plan))
+
+
+def check_memory(plan: Plan, device: torch.device, training: bool = False) -> None:
+    """Refuse a plan that cannot describe one keypoint, or take one training step, on this device."""
+    keypoints = 1
+    if training:
+        per_item = {Needs.PATCHES: 1, Needs.PAIRS: 2, Needs.SHAPES: SHAPE_POINTS}[plan.needs]
+        keypoints = per_item * (plan.spec.train.batch or 1)
+    limit = _capacity(device)
+    needed = _FLOAT * sum(once for once, _ in _footprints(plan)) + keypoints * bytes_per_keypoint(plan)
+    # Counting parameters runs the constructors, which is safe only once their tables are known to fit.
+    if needed <= limit:
+        needed += _FLOAT * count_parameters(plan) * (_COPIES_IN_TRAINING if training else 1)
+    if needed > limit:
+        job = f"to train on batches of {plan.spec.train.batch}" if training else "to run"
+        raise InputError(
+            f"{plan.name} needs about {needed / 1e9:,.1f} GB of memory {job}, and {device} has"
+            f" {limit / 1e9:,.1f} GB. Lower its sizes{' or its batch' if training else ''}."
+        )
+
+
+def count_parameters(plan: Plan) -> int:
+    with torch.device("meta"):
+        modules = [part.component(part.config, part.wiring) for part in (*plan.stages, *plan.losses)]
+    return sum(parameter.numel() for module in modules for parameter in module.parameters())
+
+
+def _footprints(plan: Plan) -> list[tuple[int, int]]:
+    return [part.component.footprint(part.config, part.wiring) for part in (*plan.stages, *plan.losses)]
+
+
+def _capacity(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container may be allowed less than its host has
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

@@ -1,0 +1,127 @@
+"""Specs: the names and parameters of a pipeline's components, and nothing that can run."""
+
+import reprlib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer, model_validator
+
+from desc3d.errors import InputError, nearest_names
+
+Model = TypeVar("Model", bound=BaseModel)
+Radius = Annotated[float, Field(gt=0)] | Literal["auto"]
+
+_MAX_BYTES = 2**16
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Use(_Strict):
+    """One component, written `name` or `name: {parameter: value}`."""
+
+    name: str
+    parameters: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, name: str, parameters: dict[str, Any] | None = None) -> Self:
+        return cls.model_construct(name=name, parameters=parameters or {})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read(cls, written: Any) -> Any:
+        if isinstance(written, str):
+            return {"name": written}
+        if isinstance(written, dict) and len(written) == 1:
+            ((name, parameters),) = written.items()
+            if parameters is None or isinstance(parameters, dict):
+                return {"name": name, "parameters": parameters or {}}
+        raise ValueError("write a component as `name` or as `name: {parameter: value}`")
+
+    @model_serializer
+    def _write(self) -> Any:
+        return {self.name: self.parameters} if self.parameters else self.name
+
+
+class Training(_Strict):
+    steps: int = Field(3000, ge=1)
+    batch: int | None = Field(None, ge=1, description="patches, pairs or shapes, as the losses need")
+    learning_rate: float = Field(3e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    schedule: Literal["cosine", "steps"] = "cosine"
+    decay: float = Field(0.7, gt=0, le=1, description="the factor of the `steps` schedule")
+    decay_every: int = Field(4000, ge=1)
+    validate_every: int = Field(250, ge=1)
+    seed: int = Field(0, ge=0, lt=2**63)
+
+
+class Spec(_Strict):
+    """A pipeline as it is written. `None` stands for what `resolve` will fill in."""
+
+    stages: list[Use] = Field(max_length=32)
+    losses: dict[str, dict[str, Any] | None] = {}
+    radius: Radius | None = None
+    voxel: float = Field(1 / 15, ge=0, le=1, description="denser clouds are thinned to this, in radii")
+    detector: Use | None = None
+    solver: Use | None = None
+    train: Training = Training()
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(
+            self.model_dump(mode="json"), sort_keys=False, default_flow_style=None, width=110
+        )
+
+
+def validated(model: type[Model], written: Any, source: str, *place: str | int) -> Model:
+    """`written` as a `model`, or an error that names the source and the first bad key."""
+    try:
+        return model.model_validate(written)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        keys: list[str | int] = []
+        holder: Any = model
+        # pydantic adds the names of a union's branches, which are no keys of the user's.
+        for key in problem["loc"]:
+            known = getattr(holder, "model_fields", {})
+            if isinstance(key, int) or known or not keys or (holder and "dict" in str(holder)):
+                keys.append(key)
+            holder = known[key].annotation if key in known else None
+        cause = f"{problem['msg'].removeprefix('Value error, ')} (got {reprlib.repr(problem['input'])})."
+        if problem["type"] == "extra_forbidden":
+            cause = f"unknown key. {nearest_names(str(keys[-1]), known)}"
+        elif problem["type"] == "missing":
+            cause = "this key is required."
+        where = ".".join(map(str, (*place, *keys)))
+        raise InputError(f"{source}: {where}: {cause}" if where else f"{source}: {cause}") from error
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Refuses a repeated key, whose first value PyYAML would silently drop."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Leaves out merge keys (`<<`), with which a short file can expand without bound."""
+
+
+def read_spec(path: Path) -> Spec:
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path}: a spec may be at most {_MAX_BYTES // 1024} kB.")
+    try:
+        with path.open("rb") as file:
+            written = yaml.load(file, _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(written, dict):
+        raise InputError(f"{path}: a spec is a mapping with the key `stages`.")
+    return validated(Spec, written, str(path))

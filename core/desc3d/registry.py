@@ -1,0 +1,153 @@
+"""The catalogue of components and presets, gathered from every `desc3d` entry point.
+
+A component's module is imported when it is first used, so listing the catalogue is quick.
+"""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+import pluggy
+
+from desc3d.errors import InputError, nearest_names
+
+GROUP = "desc3d"
+STAGE_KINDS = ("representation", "encoder", "pooler", "head", "orienter", "decoder")
+COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset")
+KINDS = (*COMPONENT_KINDS, "preset")
+
+hookimpl = pluggy.HookimplMarker(GROUP)
+_hookspec = pluggy.HookspecMarker(GROUP)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One component or preset.
+
+    `target` is "module:Class" for a component and the path of a YAML spec for a preset, whose model file,
+    if it has one, is `weights`. `default` marks the component used when a spec names none of its kind.
+    """
+
+    name: str
+    kind: str
+    target: str | type
+    summary: str = ""
+    weights: str | None = None
+    default: bool = False
+    origin: str = "this script"
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise InputError(f"'{self.kind}' is not a kind of plugin. {nearest_names(self.kind, KINDS)}")
+
+    def load(self) -> Any:
+        """The component's class, or the path of the preset's spec."""
+        if not isinstance(self.target, str):
+            return self.target
+        if self.kind == "preset":
+            return Path(self.target)
+        module, _, attribute = self.target.partition(":")
+        try:
+            return getattr(import_module(module), attribute)
+        except Exception as error:
+            raise InputError(f"'{self.name}' from {self.origin} failed to load: {error!r}") from error
+
+
+class _Hooks:
+    @_hookspec
+    def desc3d_entries(self) -> Iterable[Entry]:
+        """The components and presets that a plugin offers."""
+        raise NotImplementedError
+
+
+@dataclass
+class _Catalogue:
+    entries: list[Entry] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+@cache
+def _catalogue() -> _Catalogue:
+    # pluggy's own loader stops at the first broken plugin and silently skips a repeated name.
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(_Hooks)
+    catalogue = _Catalogue()
+    for point in sorted(entry_points(group=GROUP), key=lambda point: point.value):
+        origin = point.dist.name if point.dist else point.name
+        try:
+            plugin = point.load()
+            others = manager.get_plugins()
+            manager.register(plugin, name=point.value)
+            offers = manager.subset_hook_caller("desc3d_entries", others)()
+            catalogue.entries += [replace(entry, origin=origin) for offer in offers for entry in offer]
+        except Exception as error:
+            catalogue.failures[origin] = repr(error)
+    return catalogue
+
+
+def read_catalogue(path: Path) -> list[Entry]:
+    """Entries from a TOML file of `[kind.name]` tables. A preset's paths are relative to the file."""
+    found = []
+    for kind, tables in tomllib.loads(path.read_text(encoding="utf-8")).items():
+        for name, table in tables.items():
+            if kind == "preset":
+                table |= {key: str(path.parent / table[key]) for key in ("target", "weights") if key in table}
+            found.append(Entry(name, kind, **table))
+    return found
+
+
+def entries(*kinds: str) -> list[Entry]:
+    """Every entry of the given kinds (all, if none is given), by kind and then by name."""
+    for kind in kinds:
+        if kind not in KINDS:
+            raise InputError(f"'{kind}' is not a kind of plugin. {nearest_names(kind, KINDS)}")
+    chosen = [entry for entry in _catalogue().entries if entry.kind in (kinds or KINDS)]
+    return sorted(chosen, key=lambda entry: (KINDS.index(entry.kind), entry.name))
+
+
+def failures() -> dict[str, str]:
+    """The error of each distribution whose plugin could not be loaded."""
+    return dict(_catalogue().failures)
+
+
+def find(name: str, *kinds: str) -> Entry:
+    """The one entry with this name, which must be of one of `kinds` if any are given."""
+    allowed = entries(*kinds)
+    named = [entry for entry in entries() if entry.name == name]
+    if len(named) > 1:
+        raise InputError(f"'{name}' is offered by {' and by '.join(e.origin for e in named)}; uninstall one.")
+    if not named:
+        what = kinds[0] if len(kinds) == 1 else "name"
+        broken = "".join(f" The plugin {origin} failed to load: {why}." for origin, why in failures().items())
+        raise InputError(f"Unknown {what} '{name}'. {nearest_names(name, (e.name for e in allowed))}{broken}")
+    if named[0] not in allowed:
+        raise InputError(f"'{name}' is of kind {named[0].kind}; this place takes: {', '.join(kinds)}.")
+    return named[0]
+
+
+def get(kind: str, name: str) -> Any:
+    """The class of a component, as in `get("encoder", name)`."""
+    return find(name, kind).load()
+
+
+def default(kind: str) -> Entry:
+    """The component used when a spec names none of this kind."""
+    marked = [entry for entry in entries(kind) if entry.default]
+    if len(marked) != 1:
+        raise InputError(f"The installed plugins mark {len(marked)} defaults of kind {kind}; name one.")
+    return marked[0]
+
+
+def add(name: str, component: Any) -> None:
+    """Register a component class from a script or notebook. Adding a name again replaces it."""
+    catalogue = _catalogue()
+    entry = Entry(name, component.kind, component, (component.__doc__ or "").strip().partition("\n")[0])
+    for taken in catalogue.entries:
+        if taken.name == name and taken.origin != entry.origin:
+            raise InputError(f"The name '{name}' is taken by {taken.origin}.")
+    catalogue.entries = [other for other in catalogue.entries if other.name != name] + [entry]

@@ -1,0 +1,60 @@
+"""The folder beside a model file in which its training keeps its state and its log."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from desc3d.errors import InputError
+from desc3d.pipelines import Pipeline
+from desc3d.pipelines.modelfile import read_tensors, write_tensors
+from desc3d.training.optimiser import Optimiser
+
+
+@dataclass
+class Run:
+    """`identity` holds all that decides the result; a checkpoint resumes only the run that has the same."""
+
+    folder: Path
+    identity: dict[str, Any]
+    step: int = 0
+    best_loss: float = math.inf
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.safetensors"
+
+    @property
+    def best(self) -> Path:
+        """The best model so far: an ordinary model file."""
+        return self.folder / "best.safetensors"
+
+    def save(self, pipeline: Pipeline, optimiser: Optimiser) -> None:
+        parts = {"model": pipeline.state_dict(), "optimiser": optimiser.state()}
+        tensors = {f"{part}/{name}": value for part, state in parts.items() for name, value in state.items()}
+        header = {"identity": self.identity, "step": self.step, "best_loss": self.best_loss}
+        write_tensors(self.checkpoint, tensors, header, replace=True)
+
+    def resume(self, pipeline: Pipeline, optimiser: Optimiser, discard_other: bool) -> None:
+        if not self.checkpoint.exists():
+            return
+        tensors, header = read_tensors(self.checkpoint)
+        changed = [
+            key for key, value in self.identity.items() if header.get("identity", {}).get(key) != value
+        ]
+        if changed and discard_other:
+            return
+        if changed:
+            raise InputError(
+                f"{self.folder} holds an unfinished run with other {' and '.join(changed)}. Repeat its command"
+                " to finish it, choose another name with --out, or discard it with --force."
+            )
+
+        def part(prefix: str) -> dict[str, Tensor]:
+            return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+        pipeline.load_state_dict(part("model/"))
+        optimiser.restore(part("optimiser/"))
+        self.step, self.best_loss = header["step"], header["best_loss"]

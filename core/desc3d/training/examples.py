@@ -1,0 +1,72 @@
+"""Training examples: one or two scans, turned and scaled at random, and the places to draw keypoints from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from desc3d.files import usable
+from desc3d.geometry import Cloud, Floats, Points, Scan, make_pose, move, pick_radius, random_rotation
+from desc3d.interfaces import Needs, Scene
+from desc3d.pipelines import Spec
+from desc3d.pipelines.memory import SHAPE_POINTS
+
+# In support radii: how far a partner is moved, as another scan's nearest keypoint would be, and how near
+# the other surface it must then lie.
+_JITTER = 0.05
+_ON_SURFACE = 0.15
+_SCALES = (0.75, 1.35)
+_PLACES = 4096
+
+
+@dataclass(frozen=True)
+class Example:
+    """Scans with (P, 3) `places` in each. In a pair, row i is the same place in both."""
+
+    scans: tuple[Scan, ...]
+    places: tuple[Floats, ...]
+
+
+def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generator) -> Example:
+    pose = np.eye(4)
+    if needs == Needs.PAIRS and scene.pairs:
+        pair = scene.pairs[rng.integers(len(scene.pairs))]
+        clouds, pose = [usable(scene.cloud(pair.source)), usable(scene.cloud(pair.target))], pair.pose
+    else:
+        clouds = [usable(scene.cloud(list(scene.scans)[rng.integers(len(scene.scans))]))]
+    radius = spec.radius if isinstance(spec.radius, float) else pick_radius(clouds)
+    if needs == Needs.SHAPES:  # shapes keep their pose, which a loss may rely on
+        scan = Scan(clouds[0].points, radius, spec.voxel)
+        rows = rng.choice(len(scan.points), SHAPE_POINTS, replace=len(scan.points) < SHAPE_POINTS)
+        return Example((scan,), (scan.points[rows].astype(np.float32),))
+
+    radius *= float(np.exp(rng.uniform(*np.log(_SCALES))))
+    if needs == Needs.PAIRS and not scene.pairs:
+        clouds = _two_views(clouds[0], radius, rng)
+    mirror = rng.choice([-1.0, 1.0])
+    turns = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
+    scans = [
+        Scan(move(cloud.points, turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)
+    ]
+    places = scans[0].points[rng.permutation(len(scans[0].points))[:_PLACES]]
+    if needs == Needs.PATCHES:
+        return Example((scans[0],), (places.astype(np.float32),))
+
+    source, target = scans
+    there = target.to_local(move(source.to_cloud(places), turns[1] @ pose @ turns[0].T))
+    there += rng.normal(0, _JITTER, there.shape)
+    distances, nearest = target.tree.query(there, distance_upper_bound=_ON_SURFACE)
+    seen = np.isfinite(distances)
+    partners = target.points[nearest[seen]]
+    return Example((source, target), (places[seen].astype(np.float32), partners.astype(np.float32)))
+
+
+def _two_views(cloud: Cloud, radius: float, rng: np.random.Generator) -> list[Cloud]:
+    """Stand-ins for two scans of one place: other points, other noise, and each with a side cut off."""
+
+    def view(points: Points) -> Cloud:
+        height = points @ rng.normal(size=3)
+        kept = points[(height <= np.quantile(height, rng.uniform(0.6, 1))) & (rng.random(len(points)) < 0.7)]
+        kept = kept if len(kept) else points
+        return Cloud(kept + rng.normal(0, 0.01 * radius, kept.shape), cloud.name)
+
+    return [view(cloud.points), view(cloud.points)]

@@ -1,0 +1,163 @@
+"""The one training loop."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+from tensorboardX import SummaryWriter
+
+from desc3d.datasets import Data, dataset_name, open_dataset
+from desc3d.errors import InputError
+from desc3d.files import check_output, write_atomically
+from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
+from desc3d.pipelines.memory import check_memory
+from desc3d.pipelines.plan import resolve
+from desc3d.pipelines.spec import validated
+from desc3d.progress import progress_bar
+from desc3d.training.checkpoint import Run
+from desc3d.training.optimiser import Optimiser
+from desc3d.training.sampling import Sampler
+
+_CHECKPOINT_SECONDS = 15
+_VALIDATION_BATCHES = 6
+
+
+def train(
+    pipeline: Source,
+    out: str | os.PathLike[str],
+    data: Data | Sequence[Data] | None = None,
+    *,
+    radius: float | str | None = None,
+    fine_tune: bool = False,
+    force: bool = False,
+    device: Device = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Pipeline:
+    """Train a pipeline, write the model with the best validation loss to `out`, and return that model.
+
+    `settings` replace keys of the spec's `train`, such as `steps`. It starts from fresh weights unless
+    `fine_tune`. State and log are kept in the folder `<out>.run`; the same call resumes from there.
+    """
+    out = Path(out)
+    if out.suffix != ".safetensors":
+        raise InputError(f"{out}: the name of a model file must end in .safetensors.")
+    check_output(out, force)
+    start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
+    learner = with_settings(start, radius, settings)
+    check_memory(learner.plan, learner.device, training=True)
+    if not list(learner.parameters()) or not learner.losses:
+        raise InputError(f"{learner.name} has nothing to train.")
+    if fine_tune:
+        learner.load_state_dict(start.state_dict())
+    sources = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+    datasets = [open_dataset(source) for source in sources or [None]]
+    samplers = [Sampler(learner.plan, datasets, learner.device, held_out) for held_out in (False, True)]
+    samplers[0].batch(0)  # unusable data is refused before anything is written
+
+    learner.ready = True
+    learner.provenance = {"data": [dataset_name(each) for each in datasets], "seed": learner.spec.train.seed}
+    if fine_tune:
+        learner.provenance["started_from"] = start.provenance
+    identity = {
+        "settings": learner.spec.model_dump(mode="json"),
+        "data": [str(each.path.resolve()) if each.path else dataset_name(each) for each in datasets],
+        "initial weights": learner.fingerprint(),
+    }
+    run = Run(out.with_suffix(".run"), identity)
+    with _locked(run.folder):
+        optimiser = Optimiser(learner)
+        run.resume(learner, optimiser, discard_other=force)
+        _take_steps(learner, optimiser, run, samplers[0], samplers[1], progress)
+        write_atomically(out, run.best.read_bytes(), force)
+        run.checkpoint.unlink()
+        run.best.unlink()
+    return compose(out, learner.device)
+
+
+def with_settings(pipeline: Pipeline, radius: float | str | None, settings: dict[str, Any]) -> Pipeline:
+    """The same stages, with fresh weights, and another radius or other training settings where given."""
+    written = pipeline.spec.model_dump(mode="json")
+    written["train"] |= {key: value for key, value in settings.items() if value is not None}
+    written["radius"] = written["radius"] if radius is None else radius
+    plan = resolve(validated(Spec, written, "the options"), pipeline.name, fill=False)
+    return build(plan, pipeline.device, pipeline.name)
+
+
+def _take_steps(
+    learner: Pipeline, optimiser: Optimiser, run: Run, training: Sampler, validation: Sampler, progress: bool
+) -> None:
+    settings = learner.spec.train
+    saved = time.monotonic()
+    log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10)
+    with closing(log), progress_bar(progress) as bar:
+        task = bar.add_task("training", total=settings.steps, completed=run.step)
+        if run.step:
+            bar.console.print(f"Resuming at step {run.step}.")
+        while run.step < settings.steps:
+            with _seeded(learner, run.step):
+                terms = learner.train().objective(training.batch(run.step))
+                loss = torch.stack(list(terms.values())).sum()
+                _check_finite(loss.item(), run)
+                optimiser.step(loss, run.step)
+            run.step += 1
+            for name, term in terms.items():
+                log.add_scalar(f"training/{name}", term.item(), run.step)
+            bar.update(task, completed=run.step, description=f"loss {loss.item():.4f}")
+
+            due = run.step % settings.validate_every == 0 or run.step == settings.steps
+            if due:
+                score = _validate(learner, validation, run)
+                log.add_scalar("validation/loss", score, run.step)
+                bar.console.print(f"step {run.step}: validation loss {score:.4f}")
+            if due or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                log.flush()
+                run.save(learner, optimiser)
+                saved = time.monotonic()
+
+
+def _validate(learner: Pipeline, validation: Sampler, run: Run) -> float:
+    """The mean loss on held-out batches. Keeps the model if that is the best so far."""
+    with _seeded(learner, 0), torch.no_grad():
+        batches = (learner.eval().objective(validation.batch(index)) for index in range(_VALIDATION_BATCHES))
+        score = sum(float(term) for terms in batches for term in terms.values()) / _VALIDATION_BATCHES
+    _check_finite(score, run)
+    if score < run.best_loss:
+        run.best_loss = score
+        learner.provenance |= {"step": run.step, "validation_loss": score}
+        save_model(learner, run.best, replace=True)
+    return score
+
+
+def _check_finite(loss: float, run: Run) -> None:
+    if not math.isfinite(loss):
+        raise InputError(f"The loss is not finite at step {run.step}. Lower train.learning_rate.")
+
+
+@contextmanager
+def _seeded(learner: Pipeline, step: int) -> Iterator[None]:
+    """torch's generators are seeded for this step alone, and the caller's are put back."""
+    seed = int(np.random.SeedSequence([learner.spec.train.seed, step]).generate_state(1)[0])
+    gpus = [learner.device] if learner.device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        yield
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    try:
+        with FileLock(folder / "lock", timeout=0):
+            yield
+    except Timeout as error:
+        raise InputError(f"Another process is training in {folder}.") from error

@@ -1,0 +1,104 @@
+"""Batches for training. Each depends on the seed and its step alone, so a resumed run sees the same ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from desc3d.errors import InputError
+from desc3d.geometry import Patches
+from desc3d.interfaces import Batch, Dataset, Needs, Scene
+from desc3d.pipelines.plan import Plan
+from desc3d.training.examples import Example, make_example
+
+# Preparing scans is slow and holding all of them is big, so batches draw on a window that slides along
+# an endless list of examples. It moves on by one for every `_DRAWS_PER_EXAMPLE` keypoints.
+_WINDOW = 48
+_DRAWS_PER_EXAMPLE = 512
+_EXAMPLES_PER_BATCH = 4
+# Every tenth scene is held out for validation; of a few scenes, every tenth scan.
+_HELD_OUT = 10
+# Places closer than this, in support radii, count as the same and never as negatives.
+_APART = 1 / 3
+_MIN_PLACES = 32
+_MIN_NEIGHBOURS = 8
+_ATTEMPTS = 20
+
+
+class Sampler:
+    """The batches of training or, if `held_out`, of validation. Each dataset gets an equal share."""
+
+    def __init__(self, plan: Plan, datasets: Sequence[Dataset], device: torch.device, held_out: bool) -> None:
+        self.plan = plan
+        self.datasets = datasets
+        self.device = device
+        self.held_out = held_out
+        self._example = lru_cache(maxsize=2 * _WINDOW)(self._make_example)
+
+    def batch(self, step: int) -> Batch:
+        rng = self._rng(0, step)
+        size = self.plan.spec.train.batch or 1
+        if self.plan.needs == Needs.SHAPES:
+            shapes = [self._example(step * size + offset) for offset in range(size)]
+            return Batch([Patches(shape.scans[0], shape.places[0]) for shape in shapes], self.device)
+
+        count = min(_EXAMPLES_PER_BATCH, size)
+        if self.held_out:
+            indices = step * count + np.arange(count)
+        else:
+            newest = count + step * size // _DRAWS_PER_EXAMPLE + min(step, _WINDOW - count)
+            indices = rng.choice(np.arange(max(newest - _WINDOW, 0), newest), count, replace=False)
+        examples = [self._example(int(index)) for index in indices]
+        shares = [len(share) for share in np.array_split(np.arange(size), count)]
+        rows = [
+            rng.choice(len(example.places[0]), share, replace=len(example.places[0]) < share)
+            for example, share in zip(examples, shares, strict=True)
+        ]
+        patches = [
+            Patches(example.scans[side], example.places[side][chosen])
+            for side in range(len(examples[0].scans))
+            for example, chosen in zip(examples, rows, strict=True)
+        ]
+        if self.plan.needs == Needs.PATCHES:
+            return Batch(patches, self.device)
+        anchors = [torch.from_numpy(own.centres) for own in patches[:count]]
+        near = torch.block_diag(*(torch.cdist(own, own) < _APART for own in anchors))
+        return Batch(patches, self.device, apart=~near)
+
+    def _rng(self, stream: int, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.plan.spec.train.seed, int(self.held_out), stream, index])
+
+    def _make_example(self, index: int) -> Example:
+        rng = self._rng(1, index)
+        dataset = self.datasets[index % len(self.datasets)]
+        for _ in range(_ATTEMPTS):
+            scene = self._scene(dataset, rng)
+            example = make_example(scene, self.plan.spec, self.plan.needs, rng)
+            probes = example.places[0][:_MIN_PLACES]
+            neighbours = example.scans[0].grid.within(probes, 1.0).counts
+            if len(probes) == _MIN_PLACES and _MIN_NEIGHBOURS <= np.median(neighbours):
+                return example
+        raise InputError(
+            f"Cannot train on {scene.name}: at radius {self.plan.spec.radius} its patches are nearly empty, or"
+            " its pairs do not overlap. Give --radius in the scans' unit, or --radius auto."
+        )
+
+    def _scene(self, dataset: Dataset, rng: np.random.Generator) -> Scene:
+        if len(dataset) >= _HELD_OUT:
+            while _is_held_out(index := int(rng.integers(len(dataset)))) != self.held_out:
+                pass
+            return dataset[index]
+        scene = dataset[int(rng.integers(len(dataset)))]
+        held = {number for place, number in enumerate(sorted(scene.scans)) if _is_held_out(place)}
+        scans = {number: scan for number, scan in scene.scans.items() if (number in held) == self.held_out}
+        pairs = [pair for pair in scene.pairs if bool(held & {pair.source, pair.target}) == self.held_out]
+        if self.plan.needs == Needs.PAIRS and pairs:
+            return replace(scene, pairs=pairs)
+        # Too few scans to hold any out: validation sees the same ones, at other places and in other poses.
+        return replace(scene, scans=scans, pairs=()) if held else scene
+
+
+def _is_held_out(place: int) -> bool:
+    return place % _HELD_OUT == _HELD_OUT - 1

@@ -1,0 +1,111 @@
+"""Scenes made of boxes, ellipsoids and cylinders, and the depth images that a camera takes of them."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from desc3d.compute import kernel
+from desc3d.geometry import Indices, Points, Vector, dot, make_pose
+
+BOX, ELLIPSOID, CYLINDER = range(3)
+_CORNERS = np.array([(*corner, 1.0) for corner in product((-1, 1), repeat=3)]).T
+_NEAR = 0.05
+
+
+def about(axis: int, angle: float) -> Points:
+    """A (3, 3) turn about a coordinate axis."""
+    i, j = (axis + 1) % 3, (axis + 2) % 3
+    turn = np.eye(3)
+    turn[i, i] = turn[j, j] = math.cos(angle)
+    turn[j, i], turn[i, j] = math.sin(angle), -math.sin(angle)
+    return turn
+
+
+@dataclass
+class Solids:
+    """Unit solids (a cylinder's axis is z), each with its map into the world and how much it is crumpled."""
+
+    kinds: list[int] = field(default_factory=list)
+    maps: list[Points] = field(default_factory=list)
+    softness: list[float] = field(default_factory=list)
+
+    def add(
+        self,
+        kind: int,
+        pose: Points,
+        centre: ArrayLike,
+        size: ArrayLike,
+        turn: Points | None = None,
+        soft: float = 0.0,
+    ) -> None:
+        """A solid of the full `size`, turned about its `centre`, in the frame of `pose`."""
+        linear = (np.eye(3) if turn is None else turn) * (np.asarray(size) / 2)
+        self.kinds.append(kind)
+        self.maps.append(pose @ make_pose(linear, np.asarray(centre)))
+        self.softness.append(soft)
+
+    def cast(self, camera: Points, xs: Points, ys: Points) -> tuple[Points, Indices]:
+        """Depth (inf for a miss) and solid at each pixel, whose ray is (xs[column], ys[row], 1).
+
+        `camera` is its pose in the world. `xs` and `ys` ascend.
+        """
+        maps = np.linalg.inv(camera) @ np.array(self.maps)
+        corners = (maps @ _CORNERS)[:, :3]
+        # Clipping corners to the near plane moves them outwards, and a solid that crosses it may fill the image.
+        projected = corners[:, :2] / np.maximum(corners[:, 2:], _NEAR)
+        crosses = (corners[:, 2].min(1) < _NEAR)[:, None]
+        low = np.where(crosses & (corners[:, :2].min(2) < 0), -np.inf, projected.min(2))
+        high = np.where(crosses & (corners[:, :2].max(2) > 0), np.inf, projected.max(2))
+        windows = np.stack(
+            [
+                np.searchsorted(rays, end[:, axis])
+                for axis, rays in enumerate((xs, ys))
+                for end in (low, high)
+            ],
+            1,
+        )
+        windows[corners[:, 2].max(1) < _NEAR] = 0
+        depth, solid = np.full((len(ys), len(xs)), np.inf), np.zeros((len(ys), len(xs)), np.int64)
+        _cast(np.array(self.kinds), np.linalg.inv(maps), windows, xs, ys, depth, solid)
+        return depth, solid
+
+
+@kernel
+def _cast(
+    kinds: Indices, inverses: Points, windows: Indices, xs: Points, ys: Points, depth: Points, solid: Indices
+) -> None:
+    for s in range(len(kinds)):
+        m = inverses[s]
+        origin = m[0, 3], m[1, 3], m[2, 3]
+        for row in range(windows[s, 2], windows[s, 3]):
+            for column in range(windows[s, 0], windows[s, 1]):
+                x, y = xs[column], ys[row]
+                ray = (
+                    m[0, 0] * x + m[0, 1] * y + m[0, 2],
+                    m[1, 0] * x + m[1, 1] * y + m[1, 2],
+                    m[2, 0] * x + m[2, 1] * y + m[2, 2],
+                )
+                enters, leaves = _span(kinds[s], origin, ray)
+                if _NEAR < enters <= leaves and enters < depth[row, column]:
+                    depth[row, column], solid[row, column] = enters, s
+
+
+@kernel
+def _span(kind: int, origin: Vector, ray: Vector) -> tuple[float, float]:
+    """Where a ray enters and leaves a unit solid. It misses if it leaves first."""
+    enters, leaves = -1e30, 1e30
+    if kind != BOX:
+        height = 1.0 if kind == ELLIPSOID else 0.0
+        o, d = (origin[0], origin[1], origin[2] * height), (ray[0], ray[1], ray[2] * height)
+        discriminant = dot(o, d) ** 2 - dot(d, d) * (dot(o, o) - 1)
+        if discriminant <= 0:
+            return 1.0, 0.0
+        root = math.sqrt(discriminant)
+        enters, leaves = (-dot(o, d) - root) / dot(d, d), (-dot(o, d) + root) / dot(d, d)
+    for axis in range(0 if kind == BOX else 2, 3):
+        one, other = (-1 - origin[axis]) / ray[axis], (1 - origin[axis]) / ray[axis]
+        enters, leaves = max(enters, min(one, other)), min(leaves, max(one, other))
+    return enters, leaves

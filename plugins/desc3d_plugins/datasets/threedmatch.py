@@ -1,0 +1,82 @@
+"""The layout of the 3DMatch benchmark (Zeng et al. 2017)."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from desc3d.files import CLOUD_SUFFIXES
+from desc3d.geometry import Points
+from desc3d.interfaces import Dataset, InputError, Pair, Scene
+
+_NUMBERED = re.compile(r"cloud_bin_(\d+)")
+
+
+class ThreeDMatch(Dataset):
+    """One scene, or a folder of scenes: `cloud_bin_<i>.ply` files and a `gt.log`.
+
+    The log is in the scene's folder or in `<scene>-evaluation` beside it. A folder of logs alone, such as
+    `3DLoMatch/<scene>/gt.log`, takes its scans from the `<scene>` beside that folder.
+    """
+
+    priority = 1
+
+    def __init__(self, config: Dataset.Config, path: Path) -> None:
+        super().__init__(config, path)
+        self.scenes = [_read_scene(log, folder) for log, folder in _find_scenes(path)]
+
+    @classmethod
+    def recognises(cls, path: Path) -> bool:
+        return bool(_find_scenes(path))
+
+    def __len__(self) -> int:
+        return len(self.scenes)
+
+    def __getitem__(self, index: int) -> Scene:
+        return self.scenes[index]
+
+
+def _find_scenes(root: Path) -> list[tuple[Path, Path]]:
+    """Each log with the folder of its scans."""
+    root = root.absolute()
+    own = [log for log in (root / "gt.log", Path(f"{root}-evaluation") / "gt.log") if log.is_file()]
+    found = []
+    for log in own[:1] or sorted(root.glob("*/gt.log")):
+        name = log.parent.name.removesuffix("-evaluation")
+        places = (log.parent, log.parent.parent / name, log.parent.parent.parent / name)
+        found.append((log, next((place for place in places if _numbered_scans(place)), log.parent)))
+    return found
+
+
+def _numbered_scans(folder: Path) -> dict[int, Path]:
+    files = (path for path in sorted(folder.glob("cloud_bin_*")) if path.suffix.lower() in CLOUD_SUFFIXES)
+    return dict(sorted((int(found[1]), path) for path in files if (found := _NUMBERED.fullmatch(path.stem))))
+
+
+def _read_scene(log: Path, folder: Path) -> Scene:
+    scans = _numbered_scans(folder)
+    info = log.with_name("gt.info")
+    information = _read_matrices(info, 6) if info.is_file() else {}
+    pairs = [Pair(i, j, pose, information.get((i, j))) for (i, j), pose in _read_matrices(log, 4).items()]
+    for pair in pairs:
+        rotation = pair.pose[:3, :3]
+        if not np.allclose(rotation @ rotation.T, np.eye(3), atol=0.05):
+            raise InputError(f"{log}: the pose of pair {pair.target} {pair.source} is not rigid.")
+        if missing := {pair.target, pair.source} - scans.keys():
+            raise InputError(f"{log} names cloud_bin_{min(missing)}, which is not in {folder}.")
+    if not scans:
+        raise InputError(f"{folder} has no cloud_bin_<i> files.")
+    lists = {number: folder / "01_Keypoints" / f"cloud_bin_{number}Keypoints.txt" for number in scans}
+    return Scene(
+        folder.name, scans, pairs, {number: path for number, path in lists.items() if path.is_file()}
+    )
+
+
+def _read_matrices(path: Path, size: int) -> dict[tuple[int, int], Points]:
+    """Entries of a line `i j n` and a square matrix."""
+    try:
+        entries = np.array(path.read_text(encoding="utf-8-sig").split(), np.float64).reshape(-1, 3 + size**2)
+        return {(int(entry[0]), int(entry[1])): entry[3:].reshape(size, size) for entry in entries}
+    except (ValueError, OverflowError) as error:
+        layout = f"a line `i j n` and a {size}x{size} matrix for each pair"
+        raise InputError(f"{path}: truncated, or not {layout} ({error}).") from error

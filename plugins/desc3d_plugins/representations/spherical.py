@@ -1,0 +1,178 @@
+"""The patch as a signal on concentric spheres."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry import Floats, Indices, Patches
+from desc3d.harmonics import grid_angles, row_weights
+from desc3d.interfaces import Layout, Port, Representation
+
+# Offsets shorter than this, in support radii, are the keypoint itself.
+_COINCIDENT = np.float32(1e-6)
+_PI = np.float32(math.pi)
+_HALF = np.float32(0.5)
+# A least-squares fit of atan(t) / t in powers of t^2 on [0, 1], highest first.
+_NODES = np.linspace(1e-6, 1, 64)
+_ARCTANGENT = tuple(np.polyfit(_NODES**2, np.arctan(_NODES) / _NODES, 8).astype(np.float32))
+
+
+class Spherical(Representation):
+    """(shells, 2b, 2b): how densely points lie in each direction, at each distance."""
+
+    brings = ("s2cnn",)
+    radius = 0.3
+
+    class Config(Representation.Config):
+        bandwidth: int = Field(8, ge=2, le=1024, description="the grid has twice as many rows and columns")
+        shells: int = Field(8, ge=1, le=4096)
+        rule: Literal["smooth", "density", "compass"] = Field(
+            "smooth",
+            description="density counts points in cells; smooth shares each among the 8 nearest;"
+            " compass is the mean radial weight of Spezialetti et al. 2020",
+        )
+
+    config: Config
+
+    @classmethod
+    def gives(cls, config: Config) -> Port:
+        return Port(Layout.SPHERE, (config.shells, 2 * config.bandwidth, 2 * config.bandwidth), turns=True)
+
+    def forward(self, patches: Patches) -> Tensor:
+        bandwidth, near = self.config.bandwidth, patches.within()
+        signal = np.zeros((len(patches), *self.gives(self.config).shape), np.float32)
+        cells = np.empty_like(near.offsets)
+        packed = near.starts, near.counts, cells
+        launch(_to_cells, len(patches), near.offsets, *packed, self.config.shells, bandwidth)
+        if self.config.rule == "compass":
+            windows = 0.5 / np.sin(grid_angles(bandwidth)[0])
+            launch(_compass, len(patches), *packed, windows, signal)
+        else:
+            cell_weights = (row_weights(bandwidth) / (2 * bandwidth)).astype(np.float32)
+            launch(_density, len(patches), *packed, self.config.rule == "smooth", cell_weights, signal)
+        return torch.from_numpy(signal)
+
+
+@kernel
+def _angle(y: np.float32, x: np.float32) -> np.float32:
+    """atan2 in [0, 2 pi], as a polynomial: unlike libm's, it vectorises."""
+    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), np.float32(1e-30))
+    series = np.float32(0)
+    for coefficient in _ARCTANGENT:
+        series = series * ratio * ratio + coefficient
+    angle = _HALF * _PI - series * ratio if abs(y) > abs(x) else series * ratio
+    angle = _PI - angle if x < 0 else angle
+    return _PI + _PI - angle if y < 0 else angle
+
+
+@kernel
+def _to_cells(
+    first: int,
+    last: int,
+    offsets: Floats,
+    starts: Indices,
+    counts: Indices,
+    cells: Floats,
+    shells: int,
+    b: int,
+) -> None:
+    """Each offset's distance, beta and alpha, measured in cells. The keypoint itself gets distance -1."""
+    per_radian, per_radius = np.float32(b / math.pi), np.float32(shells)
+    for k in range(first, last):
+        own = slice(starts[k], starts[k] + counts[k])
+        xs, ys, zs = offsets[0, own], offsets[1, own], offsets[2, own]
+        distances, rows, columns = cells[0, own], cells[1, own], cells[2, own]
+        for i in range(len(xs)):
+            x, y, z = xs[i], ys[i], zs[i]
+            distance = np.sqrt(x * x + y * y + z * z)
+            distances[i] = distance * per_radius if distance > _COINCIDENT else np.float32(-1)
+            rows[i] = _angle(np.sqrt(x * x + y * y), z) * (per_radian + per_radian)
+            columns[i] = _angle(y, x) * per_radian
+
+
+@kernel
+def _density(
+    first: int,
+    last: int,
+    starts: Indices,
+    counts: Indices,
+    cells: Floats,
+    smooth: bool,
+    cell_weights: Floats,
+    signal: Floats,
+) -> None:
+    _, shells, side, _ = signal.shape
+    # One spare cell at each end of each axis spares the inner loop every border test.
+    padded = np.empty((shells + 2, side + 2, side + 2), np.float32)
+    flat = padded.reshape(-1)
+    to_row, to_shell, to_column = np.uint64(side + 2), np.uint64((side + 2) ** 2), np.uint64(1)
+    for k in range(first, last):
+        flat[:] = 0
+        total = 0
+        for i in range(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
+            if cells[0, i] < 0:
+                continue
+            total += 1
+            shell, row, column = cells[0, i] + _HALF, cells[1, i] + _HALF, cells[2, i]
+            if not smooth:
+                padded[int(shell + _HALF), int(row + _HALF), int(column + _HALF)] += 1
+                continue
+            s, j, a = np.uint32(shell), np.uint32(row), np.uint32(column)
+            outer, lower, right = shell - np.float32(s), row - np.float32(j), column - np.float32(a)
+            corner = s * to_shell + j * to_row + a
+            for at, share in ((corner, np.float32(1) - outer), (corner + to_shell, outer)):
+                for cell, part in ((at, share - share * lower), (at + to_row, share * lower)):
+                    flat[cell] += part - part * right
+                    flat[cell + to_column] += part * right
+        _fold_borders(padded)
+        for s in range(shells):
+            for j in range(side):
+                scale = np.float32(1) / (np.float32(max(total, 1)) * cell_weights[j])
+                for a in range(side):
+                    signal[k, s, j, a] = padded[s + 1, j + 1, a] * scale
+
+
+@kernel
+def _fold_borders(padded: Floats) -> None:
+    """Shells end, rows continue across the pole, and columns wrap."""
+    shells, side = padded.shape[0] - 2, padded.shape[1] - 2
+    for j in range(side + 2):
+        for a in range(side + 2):
+            padded[1, j, a] += padded[0, j, a]
+            padded[shells, j, a] += padded[shells + 1, j, a]
+    for s in range(1, shells + 1):
+        for j in range(side + 2):
+            padded[s, j, 0] += padded[s, j, side]
+            padded[s, j, 1] += padded[s, j, side + 1]
+        for a in range(side):
+            opposite = a + side // 2 if a < side // 2 else a - side // 2
+            padded[s, 1, opposite] += padded[s, 0, a]
+            padded[s, side, opposite] += padded[s, side + 1, a]
+
+
+@kernel
+def _compass(
+    first: int, last: int, starts: Indices, counts: Indices, cells: Floats, windows: Floats, signal: Floats
+) -> None:
+    _, shells, side, _ = signal.shape
+    hits = np.empty((shells, side, side), np.int64)
+    for k in range(first, last):
+        hits[:] = 0
+        for i in range(starts[k], starts[k] + counts[k]):
+            distance, azimuth = cells[0, i], cells[2, i]
+            row = min(int(cells[1, i] + 0.5), side - 1)
+            width = windows[row]
+            for column in range(max(int(azimuth - width), 0), min(int(azimuth + width) + 1, side)):
+                end = int(column + width + 0.5)
+                if max(0, column - width) < azimuth < column + width and (azimuth < end - 0.5 or end >= side):
+                    for shell in range(shells):
+                        if abs(distance - shell - 1) < 1:
+                            signal[k, shell, row, column] += 1 - abs(distance - shell - 1)
+                            hits[shell, row, column] += 1
+        for cell in np.ndindex(hits.shape):
+            signal[k][cell] /= max(hits[cell], 1)

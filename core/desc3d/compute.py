@@ -79,9 +79,7 @@ class _OneDnnProduct(torch.autograd.Function):
     def forward(ctx: Any, left: Tensor, right: Tensor, relu: bool) -> Tensor:
         product = _onednn_product(left, right, relu)
         wants_left, wants_right, _ = ctx.needs_input_grad
-        ctx.save_for_backward(
-            left if wants_right else None, right if wants_left else None, product if relu else None
-        )
+        ctx.save_for_backward(left if wants_right else None, right if wants_left else None, product if relu else None)
         return product
 
     @staticmethod

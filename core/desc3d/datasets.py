@@ -22,9 +22,7 @@ def open_dataset(data: Data | None) -> Dataset:
     if data is None or (name in generated and not path.exists()):
         return generated[name](generated[name].Config())
     if not path.exists():
-        hint = (
-            "" if len(path.parts) > 1 else f" Nor is it a generated dataset. {nearest_names(name, generated)}"
-        )
+        hint = "" if len(path.parts) > 1 else f" Nor is it a generated dataset. {nearest_names(name, generated)}"
         raise InputError(f"{path}: no such folder.{hint}")
     for kind in sorted(kinds.values(), key=lambda kind: -kind.priority):
         if kind.recognises(path):

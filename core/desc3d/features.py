@@ -78,15 +78,11 @@ def describe(
     finite = usable(whole)
     support = choose_radius(model.spec.radius if radius is None else radius, [finite])
     if isinstance(keypoints, Integral) and not isinstance(keypoints, bool):
-        if int(keypoints) < 1:
-            raise InputError(f"The number of keypoints must be at least 1, not {keypoints}.")
-        chosen = model.detector.select(finite.points, int(keypoints), support, np.random.default_rng(seed))
+        chosen = model.detector.select(finite.points, check_count(keypoints), support, np.random.default_rng(seed))
         indices = chosen if finite is whole else np.flatnonzero(np.isfinite(whole.points).all(1))[chosen]
     else:
-        indices = _checked_rows(keypoints, whole)
-    return describe_scan(
-        model, Scan(finite.points, support, model.spec.voxel), whole.points[indices], indices
-    )
+        indices = checked_rows(keypoints, whole)
+    return describe_scan(model, Scan(finite.points, support, model.spec.voxel), whole.points[indices], indices)
 
 
 def choose_radius(radius: float | str | None, clouds: Any) -> float:
@@ -101,15 +97,19 @@ def choose_radius(radius: float | str | None, clouds: Any) -> float:
     raise InputError(f"The radius must be a positive number or 'auto', not {radius!r}.")
 
 
-def _checked_rows(keypoints: Any, cloud: Cloud) -> Indices:
+def check_count(keypoints: Any) -> int:
+    if not isinstance(keypoints, Integral) or int(keypoints) < 1:
+        raise InputError(f"The number of keypoints must be a whole number from 1 up, not {keypoints!r}.")
+    return int(keypoints)
+
+
+def checked_rows(keypoints: Any, cloud: Cloud) -> Indices:
     rows = np.asarray(keypoints.cpu() if isinstance(keypoints, torch.Tensor) else keypoints)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise InputError("Keypoints must be a count, or a list of whole numbers that index the cloud's rows.")
     rows = rows.astype(np.int64)
     if (outside := rows[(rows < -len(cloud)) | (rows >= len(cloud))]).size:
-        raise InputError(
-            f"Keypoint index {outside[0]} is outside {cloud.name}, which has {len(cloud)} points."
-        )
+        raise InputError(f"Keypoint index {outside[0]} is outside {cloud.name}, which has {len(cloud)} points.")
     if (missing := rows[~np.isfinite(cloud.points[rows]).all(1)]).size:
         raise InputError(f"Keypoint index {missing[0]} is a point of {cloud.name} that is not finite.")
     return rows % len(cloud)
@@ -152,9 +152,7 @@ def match(source: Features, target: Features, device: Device = None) -> Indices:
     if not len(rows) or not len(columns):
         return np.empty((0, 2), np.int64)
     ours, theirs = source.descriptors[rows], target.descriptors[columns]
-    mutual = (
-        _mutual_nearest(*(torch.from_numpy(x).to(pick_device(device)) for x in (ours, theirs))).cpu().numpy()
-    )
+    mutual = _mutual_nearest(*(torch.from_numpy(x).to(pick_device(device)) for x in (ours, theirs))).cpu().numpy()
     order = np.argsort(np.linalg.norm(ours[mutual[:, 0]] - theirs[mutual[:, 1]], axis=1), kind="stable")
     return np.stack([rows[mutual[order, 0]], columns[mutual[order, 1]]], 1)
 
@@ -175,8 +173,6 @@ def _mutual_nearest(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
     partner = torch.cat(nearest)
     rows = (torch.cat(distances) <= closest[partner]).nonzero()[:, 0]
     # Equal descriptors, as on a perfect plane, tie for one partner. The first keeps it.
-    first = torch.full_like(closest, len(ours), dtype=torch.int64).scatter_reduce(
-        0, partner[rows], rows, "amin"
-    )
+    first = torch.full_like(closest, len(ours), dtype=torch.int64).scatter_reduce(0, partner[rows], rows, "amin")
     rows = rows[first[partner[rows]] == rows]
     return torch.stack([rows, partner[rows]], 1)

@@ -1,6 +1,9 @@
 """Clouds, neighbours, normals and poses."""
 
 from desc3d.geometry.cloud import Cloud, Floats, Indices, Mask, Points
+from desc3d.geometry.neighbours import Neighbours
+from desc3d.geometry.poses import fit_pose, make_pose, move, pose_error, random_rotation
+from desc3d.geometry.scan import Patches, Scan
 from desc3d.geometry.vectors import (
     Vector,
     add,
@@ -13,9 +16,6 @@ from desc3d.geometry.vectors import (
     tangent,
     write_frame,
 )
-from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.poses import fit_pose, make_pose, move, pose_error, random_rotation
-from desc3d.geometry.scan import Patches, Scan
 from desc3d.geometry.voxels import count_voxels, pick_radius, voxel_centroids
 
 __all__ = [

@@ -130,6 +130,4 @@ def _turn(
         for column in range(starts[k], starts[k] + counts[k]):
             x, y, z = offsets[0, column], offsets[1, column], offsets[2, column]
             for axis in range(3):
-                turned[axis, column] = (
-                    x * frames[k, 0, axis] + y * frames[k, 1, axis] + z * frames[k, 2, axis]
-                )
+                turned[axis, column] = x * frames[k, 0, axis] + y * frames[k, 1, axis] + z * frames[k, 2, axis]

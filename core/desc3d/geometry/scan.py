@@ -1,5 +1,6 @@
 """A cloud made ready for a pipeline, and the patches around its keypoints."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from scipy.spatial import KDTree
 from desc3d.geometry.cloud import Floats, Points
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals
+from desc3d.geometry.sensor import locate_sensor
 from desc3d.geometry.voxels import voxel_centroids
 
 # Voxels depend on the axes, so a cloud is thinned only if one of them holds more points than this.
@@ -19,14 +21,12 @@ _CROWDED = 8
 class Scan:
     """A cloud centred in float64, measured in support radii, and thinned to `voxel` (in radii) if denser.
 
-    `points` is (N, 3) in those units, in an order of its own. `sensor` is where the cloud was taken from,
-    in the cloud's coordinates, if that is known.
+    `points` is (N, 3) in those units, in an order of its own.
     """
 
-    def __init__(self, points: Points, radius: float, voxel: float, sensor: Points | None = None) -> None:
+    def __init__(self, points: Points, radius: float, voxel: float) -> None:
         self.radius = radius
         self.centre = np.median(points, axis=0)
-        self._known_sensor = None if sensor is None else self.to_local(sensor)
         local = self.to_local(points)
         if voxel:
             centroids, counts = voxel_centroids(local, voxel)
@@ -47,11 +47,17 @@ class Scan:
 
     @cached_property
     def normals(self) -> Floats:
-        """(N, 3) unit normals that face the sensor."""
-        normals = estimate_normals(self.points, self.tree)
-        sensor = self.to_local(np.zeros(3))
+        """(N, 3) unit normals that face the sensor, wherever the cloud has been moved."""
+        normals, origin = estimate_normals(self.points, self.tree), self.to_local(np.zeros(3))
+        sensor = locate_sensor(self.points, normals, origin)
         normals[np.einsum("ij,ij->i", normals, sensor - self.points) < 0] *= -1
         return normals
+
+    def from_behind(self) -> "Scan":
+        """The same scan with its normals reversed."""
+        other = copy(self)
+        other.normals = -self.normals
+        return other
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,6 @@
 """Harmonic analysis on the sphere and on SO(3). `docs/conventions.md` defines the grids and the basis."""
 
-from desc3d.harmonics.transforms import (
-    SO3Transform,
-    SphereTransform,
-    Tables,
-    spectrum_size,
-    split_degrees,
-    turn_spectrum,
-)
+from desc3d.harmonics.rectifying import Rectifier
 from desc3d.harmonics.rotations import (
     generators,
     grid_angles,
@@ -16,8 +9,17 @@ from desc3d.harmonics.rotations import (
     wigner,
     wigner_matrices,
 )
+from desc3d.harmonics.transforms import (
+    SO3Transform,
+    SphereTransform,
+    Tables,
+    spectrum_size,
+    split_degrees,
+    turn_spectrum,
+)
 
 __all__ = [
+    "Rectifier",
     "SO3Transform",
     "SphereTransform",
     "Tables",

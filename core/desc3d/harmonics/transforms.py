@@ -5,7 +5,6 @@ sphere a block has the one column n = 0. With the signals last, every step is a 
 """
 
 from functools import cache
-from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,9 +21,7 @@ from desc3d.harmonics.rotations import (
 )
 
 # Up to here one dense matrix beats three separable steps, whose products are too thin to be fast.
-_DENSE_BANDWIDTH = 5
-# Grid values rectified at a time, so that they stay in the CPU's cache.
-_TILE = 2**19
+DENSE_BANDWIDTH = 7
 
 
 def spectrum_size(bandwidth: int) -> int:
@@ -100,10 +97,10 @@ class SO3Transform(Tables):
         super().__init__()
         self.bandwidth = bandwidth
         self.side = 2 * (grid_bandwidth or bandwidth)
-        self.dense = self.side <= 2 * _DENSE_BANDWIDTH
+        self.dense = self.side <= 2 * DENSE_BANDWIDTH
         weights = row_weights(self.side // 2) / self.side**2
         if self.dense:
-            basis = _sampled_basis(bandwidth, self.side // 2)
+            basis = sampled_basis(bandwidth, self.side // 2)
             self.keep("synthesis", basis.reshape(self.side**3, -1))
             self.keep("analysis", (basis * weights[:, None, None, None]).reshape(self.side**3, -1).T)
             return
@@ -120,73 +117,38 @@ class SO3Transform(Tables):
         shape = (self.side, self.side, self.side, -1)
         if self.dense:
             return matmul(spectrum.T, self.synthesis.T).view(shape[::-1])
-        return self._to_grid(self._to_planes(spectrum).flatten(2)).view(shape).permute(3, 2, 1, 0)
+        return self.to_grid(self.to_planes(spectrum).flatten(2)).view(shape).permute(3, 2, 1, 0)
 
     def analyse(self, signals: Tensor) -> Tensor:
         """(signals, beta, alpha, gamma) -> (coefficients, signals)."""
         if self.dense:
             return matmul(self.analysis, signals.flatten(1).T)
-        planes = self._from_grid(signals.permute(3, 2, 1, 0).flatten(1))
-        return self._from_planes(planes.unflatten(2, (self.side, -1)))
+        planes = self.from_grid(signals.permute(3, 2, 1, 0).flatten(1))
+        return self.from_planes(planes.unflatten(2, (self.side, -1)))
 
-    def rectify(self, spectrum: Tensor, onto: "SO3Transform") -> Tensor:
-        """`onto.analyse(relu(self.synthesise(spectrum)))` for a transform on the same grid, tile by tile."""
-        if self.dense:
-            tiles = spectrum.split(_TILE // self.side**3, 1) if spectrum.is_cpu else [spectrum]
-            return torch.cat([matmul(onto.analysis, matmul(self.synthesis, x, relu=True)) for x in tiles], 1)
-        planes = self._to_planes(spectrum)
-        rectified = cast(Tensor, _RectifiedPlanes.apply(planes.flatten(2), self, onto))
-        return onto._from_planes(rectified.unflatten(2, (self.side, -1)))
-
-    def _to_planes(self, spectrum: Tensor) -> Tensor:
+    def to_planes(self, spectrum: Tensor) -> Tensor:
         pairs, _, depth = self.along_beta.shape
         padded = spectrum.new_zeros(pairs * depth, spectrum.shape[1]).index_copy_(0, self.places, spectrum)
         planes = self.along_beta @ padded.view(pairs, depth, -1)
         return planes.view(2 * self.bandwidth - 1, 2 * self.bandwidth, self.side, -1)
 
-    def _from_planes(self, planes: Tensor) -> Tensor:
+    def from_planes(self, planes: Tensor) -> Tensor:
         weighted = self.along_beta.mT * self.weights.repeat(2)
         padded = weighted @ planes.reshape(len(weighted), 2 * self.side, -1)
         return padded.flatten(0, 1).index_select(0, self.places)
 
-    def _to_grid(self, planes: Tensor, relu: bool = False) -> Tensor:
+    def to_grid(self, planes: Tensor, relu: bool = False) -> Tensor:
         """(m, n, columns) -> (gamma, alpha x columns)."""
         return matmul(self.along_gamma, (self.along_alpha @ planes.transpose(0, 1)).flatten(1), relu)
 
-    def _from_grid(self, grid: Tensor) -> Tensor:
-        """The transpose of `_to_grid`."""
+    def from_grid(self, grid: Tensor) -> Tensor:
+        """The transpose of `to_grid`."""
         rings = matmul(self.along_gamma.T, grid).unflatten(1, (self.side, -1))
         return (self.along_alpha.mT @ rings).transpose(0, 1)
 
 
-class _RectifiedPlanes(torch.autograd.Function):
-    """ReLU on the grid, from planes to planes. The grid is never whole in memory: only its signs are kept."""
-
-    @staticmethod
-    def forward(ctx: Any, planes: Tensor, source: SO3Transform, target: SO3Transform) -> Tensor:
-        ctx.transforms = source, target
-        ctx.width = max(_TILE // source.side**2, 64) if planes.is_cpu else planes.shape[2]
-        ctx.signs = []
-        result = planes.new_empty(2 * target.bandwidth - 1, 2 * target.bandwidth, planes.shape[2])
-        for tile, out in zip(planes.split(ctx.width, 2), result.split(ctx.width, 2), strict=True):
-            grid = source._to_grid(tile, relu=True)
-            if ctx.needs_input_grad[0]:
-                ctx.signs.append(grid.bool())
-            out.copy_(target._from_grid(grid))
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        source, target = ctx.transforms
-        result = gradient.new_empty(2 * source.bandwidth - 1, 2 * source.bandwidth, gradient.shape[2])
-        tiles = zip(gradient.split(ctx.width, 2), result.split(ctx.width, 2), ctx.signs, strict=True)
-        for tile, out, signs in tiles:
-            out.copy_(source._from_grid(target._to_grid(tile).mul_(signs.view(torch.uint8))))
-        return result, None, None
-
-
 @cache
-def _sampled_basis(bandwidth: int, grid_bandwidth: int) -> Array:
+def sampled_basis(bandwidth: int, grid_bandwidth: int) -> Array:
     """(beta, alpha, gamma, coefficients)."""
     beta, azimuth = grid_angles(grid_bandwidth)
     blocks = [

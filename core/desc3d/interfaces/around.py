@@ -38,9 +38,7 @@ class Matches:
         return len(self.source)
 
     def __getitem__(self, rows: Any) -> "Matches":
-        return Matches(
-            self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows]
-        )
+        return Matches(self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows])
 
 
 class Solver(Component):
@@ -64,6 +62,7 @@ class Pair:
     source: int
     pose: Points
     information: Points | None = None
+    overlap: float | None = None
 
 
 @dataclass(frozen=True)

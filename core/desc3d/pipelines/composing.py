@@ -34,9 +34,7 @@ def compose(source: Source = "default", device: Device = None) -> Pipeline:
     if isinstance(source, dict | Spec):
         return build(resolve(validated(Spec, source, "the spec"), "the spec"), device)
     if not isinstance(source, str | os.PathLike):
-        raise InputError(
-            f"A pipeline is a name, a shorthand, a file or a spec, not a {type(source).__name__}."
-        )
+        raise InputError(f"A pipeline is a name, a shorthand, a file or a spec, not a {type(source).__name__}.")
     text = os.fspath(source)
     base, names = _split(text)
     if base is None:
@@ -73,9 +71,7 @@ def build(plan: Plan, device: Device, name: str | None = None, model: Model | No
         try:
             pipeline.load_state_dict(model.weights)
         except RuntimeError as error:
-            raise InputError(
-                f"{name}: its weights do not fit its spec: {' '.join(str(error).split())}"
-            ) from error
+            raise InputError(f"{name}: its weights do not fit its spec: {' '.join(str(error).split())}") from error
         pipeline.ready, pipeline.provenance = True, model.provenance
     return pipeline.to(chosen).train(model is None)
 

@@ -37,18 +37,14 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_KEY])
             if header["format"] > FORMAT:
-                raise InputError(
-                    f"{path} has format {header['format']}, from a newer desc3d; upgrade to open it."
-                )
+                raise InputError(f"{path} has format {header['format']}, from a newer desc3d; upgrade to open it.")
             names = file.keys()
             # Cloned, since a mapped tensor would change, or crash, if the file did.
             return {name: file.get_tensor(name).clone() for name in names}, header
     except SafetensorError as error:
         with path.open("rb") as raw:
             began_well = raw.read(9)[8:] in (b"{", b"")
-        cause = (
-            "is truncated or damaged" if began_well else "is not a desc3d model: it is no safetensors file"
-        )
+        cause = "is truncated or damaged" if began_well else "is not a desc3d model: it is no safetensors file"
         raise InputError(f"{path} {cause} ({error}).") from error
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(f"{path} is not a desc3d model: it holds another program's tensors.") from error
@@ -61,9 +57,7 @@ def save_model(pipeline: Pipeline, path: str | Path, replace: bool = False) -> N
     header = {
         "spec": pipeline.spec.model_dump(mode="json"),
         "provenance": pipeline.provenance,
-        "plugins": {
-            part.name: part.entry.origin for part in (*plan.stages, *plan.losses, plan.detector, plan.solver)
-        },
+        "plugins": {part.name: part.entry.origin for part in (*plan.stages, *plan.losses, plan.detector, plan.solver)},
     }
     write_tensors(Path(path), pipeline.state_dict(), header, replace)
 

@@ -99,8 +99,6 @@ def _build(parts: Iterable[Part]) -> nn.ModuleDict:
     modules = nn.ModuleDict()
     names: list[str] = []
     for part in parts:
-        modules[f"{part.name.replace('.', '_')}_{names.count(part.name)}"] = part.component(
-            part.config, part.wiring
-        )
+        modules[f"{part.name.replace('.', '_')}_{names.count(part.name)}"] = part.component(part.config, part.wiring)
         names.append(part.name)
     return modules

@@ -150,9 +150,7 @@ def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:
         yield sorted(candidate, key=lambda part: not (part.kind == "orienter" and part in free))
 
 
-def _first_that_fits(
-    orders: list[list[Part]], losses: list[Part], source: str
-) -> tuple[list[Part], list[Part], Flow]:
+def _first_that_fits(orders: list[list[Part]], losses: list[Part], source: str) -> tuple[list[Part], list[Part], Flow]:
     refusals = []
     for order in orders:
         flow, placed = Flow(), list[Part]()
@@ -170,9 +168,7 @@ def _first_that_fits(
     placed, part, flow, error = max(refusals, key=lambda r: sum(p.kind != "orienter" for p in r[0]))
     where = f"follow '{placed[-1].name}'" if placed else "come first"
     fitting = ", ".join(_that_fit(part.kind, flow)) or "none"
-    raise MismatchError(
-        f"{source}: '{part.name}' cannot {where}: {error}. Of its kind, these fit: {fitting}."
-    )
+    raise MismatchError(f"{source}: '{part.name}' cannot {where}: {error}. Of its kind, these fit: {fitting}.")
 
 
 def _that_fit(kind: str, flow: Flow) -> Iterator[str]:

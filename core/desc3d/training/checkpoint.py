@@ -41,9 +41,7 @@ class Run:
         if not self.checkpoint.exists():
             return
         tensors, header = read_tensors(self.checkpoint)
-        changed = [
-            key for key, value in self.identity.items() if header.get("identity", {}).get(key) != value
-        ]
+        changed = [key for key, value in self.identity.items() if header.get("identity", {}).get(key) != value]
         if changed and discard_other:
             return
         if changed:

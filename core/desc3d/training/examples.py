@@ -44,9 +44,7 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
         clouds = _two_views(clouds[0], radius, rng)
     mirror = rng.choice([-1.0, 1.0])
     turns = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
-    scans = [
-        Scan(move(cloud.points, turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)
-    ]
+    scans = [Scan(move(cloud.points, turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)]
     places = scans[0].points[rng.permutation(len(scans[0].points))[:_PLACES]]
     if needs == Needs.PATCHES:
         return Example((scans[0],), (places.astype(np.float32),))

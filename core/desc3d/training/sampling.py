@@ -78,7 +78,7 @@ class Sampler:
             example = make_example(scene, self.plan.spec, self.plan.needs, rng)
             probes = example.places[0][:_MIN_PLACES]
             neighbours = example.scans[0].grid.within(probes, 1.0).counts
-            if len(probes) == _MIN_PLACES and _MIN_NEIGHBOURS <= np.median(neighbours):
+            if len(probes) == _MIN_PLACES and np.median(neighbours) >= _MIN_NEIGHBOURS:
                 return example
         raise InputError(
             f"Cannot train on {scene.name}: at radius {self.plan.spec.radius} its patches are nearly empty, or"

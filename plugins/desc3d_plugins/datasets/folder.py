@@ -9,9 +9,7 @@ from desc3d.interfaces import Dataset, Scene
 def scans_below(folder: Path) -> list[Path]:
     """The cloud files at any depth, leaving out hidden ones, such as the `._` twins that macOS writes."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() in CLOUD_SUFFIXES and path.is_file())
-    return sorted(
-        path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts)
-    )
+    return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts))
 
 
 class Folder(Dataset):

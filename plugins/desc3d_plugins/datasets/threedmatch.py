@@ -1,5 +1,6 @@
 """The layout of the 3DMatch benchmark (Zeng et al. 2017)."""
 
+import csv
 import re
 from pathlib import Path
 
@@ -57,7 +58,12 @@ def _read_scene(log: Path, folder: Path) -> Scene:
     scans = _numbered_scans(folder)
     info = log.with_name("gt.info")
     information = _read_matrices(info, 6) if info.is_file() else {}
-    pairs = [Pair(i, j, pose, information.get((i, j))) for (i, j), pose in _read_matrices(log, 4).items()]
+    table = log.with_name("overlap.tsv")
+    overlaps = _read_overlaps(table) if table.is_file() else {}
+    poses = _read_matrices(log, 4)
+    if information and (lacking := poses.keys() - information.keys()):
+        raise InputError(f"{info} has no entry for pair {min(lacking)} of {log.name}.")
+    pairs = [Pair(*key, pose, information.get(key), overlaps.get(key)) for key, pose in poses.items()]
     for pair in pairs:
         rotation = pair.pose[:3, :3]
         if not np.allclose(rotation @ rotation.T, np.eye(3), atol=0.05):
@@ -67,9 +73,7 @@ def _read_scene(log: Path, folder: Path) -> Scene:
     if not scans:
         raise InputError(f"{folder} has no cloud_bin_<i> files.")
     lists = {number: folder / "01_Keypoints" / f"cloud_bin_{number}Keypoints.txt" for number in scans}
-    return Scene(
-        folder.name, scans, pairs, {number: path for number, path in lists.items() if path.is_file()}
-    )
+    return Scene(folder.name, scans, pairs, {number: path for number, path in lists.items() if path.is_file()})
 
 
 def _read_matrices(path: Path, size: int) -> dict[tuple[int, int], Points]:
@@ -80,3 +84,11 @@ def _read_matrices(path: Path, size: int) -> dict[tuple[int, int], Points]:
     except (ValueError, OverflowError) as error:
         layout = f"a line `i j n` and a {size}x{size} matrix for each pair"
         raise InputError(f"{path}: truncated, or not {layout} ({error}).") from error
+
+
+def _read_overlaps(path: Path) -> dict[tuple[int, int], float]:
+    try:
+        rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines(), delimiter="\t")
+        return {(int(row["i"]), int(row["j"])): float(row["overlap"]) for row in rows}
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: not a tab-separated table of i, j and overlap ({error}).") from error

@@ -17,9 +17,7 @@ class Folding(Decoder):
     brings = ("chamfer",)
 
     class Config(Decoder.Config):
-        widths: list[Annotated[int, Field(ge=1, le=2**20)]] = Field(
-            [128, 64, 64], min_length=1, max_length=64
-        )
+        widths: list[Annotated[int, Field(ge=1, le=2**20)]] = Field([128, 64, 64], min_length=1, max_length=64)
 
     config: Config
 

@@ -73,10 +73,7 @@ class Correlation(Tables):
         weight = self.weight.flatten(0, 1).T
         blocks = self.basis.split([narrow * wide for narrow, wide in self.widths])
         return [
-            matmul(block, weight)
-            .view(*widths, inputs, outputs)
-            .transpose(1, 2)
-            .reshape(-1, widths[1] * outputs)
+            matmul(block, weight).view(*widths, inputs, outputs).transpose(1, 2).reshape(-1, widths[1] * outputs)
             for block, widths in zip(blocks, self.widths, strict=True)
         ]
 

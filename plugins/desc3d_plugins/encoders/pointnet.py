@@ -16,9 +16,7 @@ class PointNet(Encoder):
     takes = (Layout.SET,)
 
     class Config(Encoder.Config):
-        widths: list[Annotated[int, Field(ge=1, le=2**20)]] = Field(
-            [32, 64, 128], min_length=1, max_length=64
-        )
+        widths: list[Annotated[int, Field(ge=1, le=2**20)]] = Field([32, 64, 128], min_length=1, max_length=64)
 
     @classmethod
     def gives(cls, config: Config, given: Port) -> Port:

@@ -1,12 +1,13 @@
 """The spherical CNN (Cohen et al. 2018), as Spezialetti et al. 2019 use it to encode a patch."""
 
+from itertools import pairwise
 from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from desc3d.harmonics import SO3Transform, SphereTransform, spectrum_size
+from desc3d.harmonics import Rectifier, SO3Transform, SphereTransform, spectrum_size
 from desc3d.interfaces import Encoder, Layout, MismatchError, Port, Wiring
 from desc3d_plugins.encoders.correlation import Correlation, SpectralNorm, Support, support_rotations
 
@@ -27,22 +28,16 @@ class S2CNN(Encoder):
         layers: int = Field(3, ge=1, le=64, description="hidden layers: correlation, batch norm and ReLU")
         channels: Channels | list[Channels] = Field(32, description="of all hidden layers, or of each")
         bandwidth: Bandwidth | list[Bandwidth] = Field(4, description="of all hidden layers, or of each")
-        code_channels: Channels | None = Field(
-            1, description="of the last, linear layer; null leaves that layer out"
-        )
+        code_channels: Channels | None = Field(1, description="of the last, linear layer; null leaves that layer out")
         code_bandwidth: Bandwidth = 4
         support: Support = Field("near", description="where filters have weights")
         unit: bool = Field(False, description="scale the code to unit length")
 
         def sizes(self) -> list[tuple[int, int]]:
             """The channels and bandwidth of each layer's output."""
-            columns = [
-                x if isinstance(x, list) else [x] * self.layers for x in (self.channels, self.bandwidth)
-            ]
+            columns = [x if isinstance(x, list) else [x] * self.layers for x in (self.channels, self.bandwidth)]
             if any(len(column) != self.layers for column in columns):
-                raise MismatchError(
-                    f"its lists of channels and bandwidths need {self.layers} values (`layers`)"
-                )
+                raise MismatchError(f"its lists of channels and bandwidths need {self.layers} values (`layers`)")
             last = [(self.code_channels, self.code_bandwidth)] if self.code_channels else []
             return [*zip(*columns, strict=True), *last]
 
@@ -70,17 +65,15 @@ class S2CNN(Encoder):
         sizes = [(self.given.shape[0], self.given.bandwidth), *config.sizes()]
         self.sphere = SphereTransform(min(sizes[0][1], sizes[1][1]), self.given.bandwidth)
         self.correlations = nn.ModuleList()
-        for layer, (before, after) in enumerate(zip(sizes, sizes[1:], strict=False)):
+        for layer, (before, after) in enumerate(pairwise(sizes)):
             rotations = support_rotations(config.support, before[1], on_sphere=layer == 0)
             channels, bandwidths = zip(before, after, strict=True)
             self.correlations.append(Correlation(channels, bandwidths, rotations, on_sphere=layer == 0))
         hidden = sizes[1 : config.layers + 1]
         self.norms = nn.ModuleList(SpectralNorm(channels) for channels, _ in hidden)
-        # For each hidden layer, its own grid, and the way back from it to the degrees that the next one reads.
-        grids = [bandwidth for _, bandwidth in hidden]
-        kept = [min(grid, after) for grid, (_, after) in zip(grids, [*sizes[2:], sizes[-1]], strict=False)]
-        self.onto_grid = nn.ModuleList(SO3Transform(grid) for grid in grids)
-        self.off_grid = nn.ModuleList(SO3Transform(*pair) for pair in zip(kept, grids, strict=True))
+        # A ReLU returns only the degrees that the next layer reads.
+        grids = [bandwidth for _, bandwidth in (*sizes[1:], sizes[-1])][: config.layers + 1]
+        self.rectifiers = nn.ModuleList(Rectifier(own, min(own, after)) for own, after in pairwise(grids))
         self.output = SO3Transform(sizes[-1][1])
         self.tile = max(4, _TILE // max(channels * spectrum_size(b) for channels, b in hidden))
 
@@ -95,9 +88,7 @@ class S2CNN(Encoder):
         for layer, correlation in enumerate(self.correlations):
             spectrum = correlation(spectrum.unflatten(1, (count, -1)))
             if layer < len(self.norms):
-                onto_grid, off_grid = self.onto_grid[layer], self.off_grid[layer]
-                assert isinstance(onto_grid, SO3Transform) and isinstance(off_grid, SO3Transform)
-                spectrum = onto_grid.rectify(self.norms[layer](spectrum).flatten(1), off_grid)
+                spectrum = self.rectifiers[layer](self.norms[layer](spectrum).flatten(1))
         spectrum = spectrum.view(len(spectrum), count, -1)
         if self.config.unit:
             spectrum = spectrum * torch.rsqrt(spectrum.square().sum(0).sum(1, keepdim=True) + 1e-12)

@@ -30,7 +30,6 @@ class Flare(Orienter):
     class Config(Orienter.Config):
         normal_radius: float = Field(0.5, gt=0, le=1, description="in support radii")
         rim: float = Field(0.85, ge=0, lt=1, description="where the rim starts, in support radii")
-        mass: bool = False
 
     config: Config
 
@@ -39,9 +38,7 @@ class Flare(Orienter):
         frames, reliable = np.empty((len(patches), 3, 3), np.float32), np.empty(len(patches), np.bool_)
         packed = near.offsets, near.index, near.starts, near.counts
         squares = np.float32(self.config.normal_radius**2), np.float32(self.config.rim**2)
-        launch(
-            _flare, len(patches), *packed, patches.scan.normals, *squares, self.config.mass, frames, reliable
-        )
+        launch(_flare, len(patches), *packed, patches.scan.normals, *squares, frames, reliable)
         return torch.from_numpy(frames), torch.from_numpy(reliable)
 
 
@@ -56,7 +53,6 @@ def _flare(
     normals: Floats,
     inner_square: float,
     rim_square: float,
-    mass: bool,
     frames: Floats,
     reliable: Mask,
 ) -> None:
@@ -72,8 +68,6 @@ def _flare(
                 sums, products = add(sums, offset, 1.0), add_products(products, offset, 1.0)
                 point = np.uint64(points[i])
                 facing = add(facing, (normals[point, 0], normals[point, 1], normals[point, 2]), 1.0)
-        if mass:
-            facing = (float(xs.sum()), float(ys.sum()), float(zs.sum()))
         z = extreme_axis(central_moments(inner, sums, products), False)
         if inner < _MIN_POINTS and dot(facing, facing) > 0:
             z = scaled(facing, dot(facing, facing) ** -0.5)

@@ -25,9 +25,7 @@ class SelfOrientation(Orienter):
             le=512,
             description="start where this many of the largest cells are densest; the paper's rule",
         )
-        bandwidth: int | None = Field(
-            None, ge=2, le=32, description="of a finer grid to search than the code's"
-        )
+        bandwidth: int | None = Field(None, ge=2, le=32, description="of a finer grid to search than the code's")
         ascent: int = Field(4, ge=0, le=64, description="Newton steps from the chosen cell to the true peak")
 
     config: Config
@@ -64,9 +62,7 @@ class SelfOrientation(Orienter):
 
     def _ascend(self, spectrum: Tensor, frames: Tensor) -> Tensor:
         """One Newton step, damped so that it always climbs."""
-        local = turn_spectrum(spectrum, frames, self.bandwidth)[..., 0] @ self.tables.get_buffer(
-            "derivatives"
-        )
+        local = turn_spectrum(spectrum, frames, self.bandwidth)[..., 0] @ self.tables.get_buffer("derivatives")
         slope, curvature = local[:, :3], -local[:, 3:].unflatten(1, (3, 3))
         with torch.no_grad():
             eigenvalues = torch.linalg.eigvalsh(curvature)
@@ -86,7 +82,5 @@ def _derivatives(bandwidth: int) -> "np.typing.NDArray[np.float64]":
     for degree in range(bandwidth):
         first = generators(degree)
         second = (first[:, None] @ first + first @ first[:, None]) / 2
-        blocks.append(
-            np.sqrt(2 * degree + 1) * np.concatenate([first.reshape(3, -1), second.reshape(9, -1)]).T
-        )
+        blocks.append(np.sqrt(2 * degree + 1) * np.concatenate([first.reshape(3, -1), second.reshape(9, -1)]).T)
     return np.concatenate(blocks)

@@ -24,9 +24,7 @@ class Ransac(Solver):
     def solve(self, matches: Matches, tolerance: float, rng: np.random.Generator) -> Points | None:
         if len(matches) < 3:
             return None
-        source, target = (
-            np.ascontiguousarray(side.T, np.float32) for side in (matches.source, matches.target)
-        )
+        source, target = (np.ascontiguousarray(side.T, np.float32) for side in (matches.source, matches.target))
         best, score = np.eye(4), 0.0
         drawn, needed = 0, float(self.config.iterations)
         while drawn < needed:
@@ -88,9 +86,7 @@ def _axes(one: Vector, other: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @kernel
-def _best_of(
-    source: Floats, target: Floats, triples: Indices, tolerance: float, best: float, out: Points
-) -> float:
+def _best_of(source: Floats, target: Floats, triples: Indices, tolerance: float, best: float, out: Points) -> float:
     """The highest score among the triples' poses, with that pose in `out`, if it is above `best`."""
     pose = np.eye(4)
     for draw in range(len(triples)):

@@ -28,9 +28,7 @@ class Waves:
         self.amplitudes = rng.normal(size=(count, 3)) * (lengths / np.linalg.norm(lengths))[:, None]
 
     def __call__(self, points: Points) -> Points:
-        return np.asarray(
-            np.sin((points @ self.frequencies + self.phases).astype(np.float32)) @ self.amplitudes
-        )
+        return np.asarray(np.sin((points @ self.frequencies + self.phases).astype(np.float32)) @ self.amplitudes)
 
 
 def fragment(solids: Solids, crumple: Waves, camera: Points, rng: np.random.Generator) -> Points:
@@ -48,9 +46,7 @@ def fragment(solids: Solids, crumple: Waves, camera: Points, rng: np.random.Gene
         depth = np.minimum(depth, 2 * reach)
         # The tangent of the angle of incidence. Sensors return nothing at grazing angles, nor across edges.
         slope = np.hypot(*np.gradient(depth, xs[1] - xs[0])) / depth
-        kept = (
-            (depth > 0.4) & (depth < reach) & (slope < steepest) & (_blotches(rng, 14) < rng.uniform(1.2, 3))
-        )
+        kept = (depth > 0.4) & (depth < reach) & (slope < steepest) & (_blotches(rng, 14) < rng.uniform(1.2, 3))
         depth = depth + noise * depth**2 * (_blotches(rng, 5) + 0.5 * rng.standard_normal(depth.shape))
         points, soft = move(rays[kept] * depth[kept, None], view), softness[solid[kept]]
         points[soft > 0] += 0.022 * soft[soft > 0, None] * crumple(points[soft > 0])

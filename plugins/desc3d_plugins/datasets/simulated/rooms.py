@@ -30,9 +30,7 @@ class Room:
             self._wall(_at(0, 0, 0, side * np.pi / 2) @ _at(0, -across / 2), length)
         for _ in range(rng.integers(1, 5)):
             x, y = self.draw(-0.3, 0.3, 2) * self.size[:2]
-            piece = (self._table, self._table, self._chair, self._sofa, self._heap, self._lamp)[
-                rng.integers(6)
-            ]
+            piece = (self._table, self._table, self._chair, self._sofa, self._heap, self._lamp)[rng.integers(6)]
             pose = _at(x, y, 0, self.draw(0, 2 * np.pi))
             piece(pose)
             self.sights.append(pose[:3, 3])
@@ -103,16 +101,12 @@ class Room:
             self.add(BOX, screen, (0, 0, 0.3), self.draw([0.35, 0.03, 0.25], [0.8, 0.08, 0.45]))
             self.add(BOX, screen, (0, -0.04, 0.1), (0.08, 0.05, 0.2))
         for _ in range(self.rng.integers(3)):
-            self._chair(
-                pose @ _at(self.draw(-0.5, 0.5) * width, depth / 2 + 0.45, 0, self.rng.normal(np.pi, 0.5))
-            )
+            self._chair(pose @ _at(self.draw(-0.5, 0.5) * width, depth / 2 + 0.45, 0, self.rng.normal(np.pi, 0.5)))
 
     def _chair(self, pose: Points) -> None:
         width, height, back, padding = self.draw([0.38, 0.4, 0.25, 0.03], [0.6, 0.52, 0.6, 0.12])
         pose, soft = pose @ _at(0, width / 2), self.draw(0, 0.6)
-        self.add(
-            int(self.rng.choice([BOX, CYLINDER])), pose, (0, 0, height), (width, width, padding), soft=soft
-        )
+        self.add(int(self.rng.choice([BOX, CYLINDER])), pose, (0, 0, height), (width, width, padding), soft=soft)
         self._legs(pose, width, width, height)
         centre = (0, -width / 2, height + back / 2 + self.draw(0, 0.15))
         kind = int(self.rng.choice([BOX, BOX, ELLIPSOID]))

@@ -60,11 +60,7 @@ class Solids:
         low = np.where(crosses & (corners[:, :2].min(2) < 0), -np.inf, projected.min(2))
         high = np.where(crosses & (corners[:, :2].max(2) > 0), np.inf, projected.max(2))
         windows = np.stack(
-            [
-                np.searchsorted(rays, end[:, axis])
-                for axis, rays in enumerate((xs, ys))
-                for end in (low, high)
-            ],
+            [np.searchsorted(rays, end[:, axis]) for axis, rays in enumerate((xs, ys)) for end in (low, high)],
             1,
         )
         windows[corners[:, 2].max(1) < _NEAR] = 0

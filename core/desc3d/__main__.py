@@ -1,0 +1,3 @@
+from desc3d.cli import main
+
+main()

@@ -1,0 +1,30 @@
+"""The `desc` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
+
+import sys
+
+import typer
+
+from desc3d.cli.compose import compose
+from desc3d.cli.demo import demo
+from desc3d.cli.evaluate import evaluate
+from desc3d.cli.plugins import plugins
+from desc3d.cli.scans import describe, register
+from desc3d.errors import InputError
+
+app = typer.Typer(
+    help="Describe, match and align 3D scans. Exit status: 0 done, 1 no trustworthy answer, 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (register, describe, compose, evaluate, plugins, demo):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="desc")
+    except (InputError, OSError) as error:
+        typer.echo(f"desc: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,29 @@
+"""Options and output that commands share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+
+SPEC_HELP = "A preset, a shorthand like a+b+c, a YAML spec or a model file."
+
+SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help=SPEC_HELP)]
+PipelineOption = Annotated[str, typer.Option(help=SPEC_HELP)]
+RadiusOption = Annotated[str | None, typer.Option(help="Support radius in the scans' unit, or 'auto'.")]
+DeviceOption = Annotated[str | None, typer.Option(help="cpu (the default), cuda, cuda:1, ...")]
+SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def note(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+def print_table(rows: Iterable[Sequence[str]], numbers: bool = False) -> None:
+    """Plain aligned columns, never wrapped or cut. With `numbers`, all but the first align right."""
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for first, *rest in table:
+        cells = (cell.rjust(w) if numbers else cell.ljust(w) for cell, w in zip(rest, widths[1:], strict=True))
+        typer.echo("  ".join([first.ljust(widths[0]), *cells]).rstrip())

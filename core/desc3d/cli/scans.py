@@ -1,0 +1,84 @@
+"""`desc register` and `desc describe`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import desc3d
+from desc3d.cli.common import (
+    DeviceOption,
+    ForceOption,
+    JsonOption,
+    PipelineOption,
+    RadiusOption,
+    SeedOption,
+    note,
+)
+
+if TYPE_CHECKING:
+    from desc3d import Cloud, Registration
+
+KeypointsOption = Annotated[int, typer.Option(min=1, help="How many keypoints to describe in each scan.")]
+
+
+def register(
+    source: Annotated[Path, typer.Argument(help="The scan to move.")],
+    target: Annotated[Path, typer.Argument(help="The scan that stays.")],
+    pipeline: PipelineOption = "default",
+    radius: RadiusOption = None,
+    keypoints: KeypointsOption = 5000,
+    device: DeviceOption = None,
+    seed: SeedOption = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Align two scans. Prints the 4x4 transform that moves SOURCE onto TARGET."""
+    result = desc3d.register(_read(source), _read(target), pipeline, radius, device, keypoints, seed)
+    show_registration(result, as_json)
+    raise typer.Exit(0 if result.success else 1)
+
+
+def show_registration(result: "Registration", as_json: bool = False) -> None:
+    transform = result.transform.tolist()
+    if as_json:
+        typer.echo(json.dumps(vars(result) | {"transform": transform}))
+    else:
+        # At map coordinates, a rotation needs all these digits to keep millimetres.
+        typer.echo("\n".join(" ".join(f"{value: .14f}" for value in row) for row in transform))
+    verdict = "Aligned" if result.success else f"Not trustworthy ({result.reason})"
+    note(
+        f"{verdict}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
+        f" overlap {result.overlap:.0%}, radius {result.radius:g}."
+    )
+
+
+def describe(
+    scan: Annotated[Path, typer.Argument(help="The scan to describe.")],
+    out: Annotated[Path | None, typer.Option(help="The .npz to write. Default: the scan's name, here.")] = None,
+    pipeline: PipelineOption = "default",
+    radius: RadiusOption = None,
+    keypoints: KeypointsOption = 5000,
+    device: DeviceOption = None,
+    seed: SeedOption = 0,
+    force: ForceOption = False,
+) -> None:
+    """Write a scan's keypoints, descriptors and frames to an .npz file."""
+    from desc3d.files import check_output
+
+    out = out or Path(f"{scan.stem}.npz")
+    check_output(out, force, inputs=[scan, Path(pipeline)])
+    features = desc3d.describe(_read(scan), keypoints, pipeline, radius, device, seed)
+    if not features.valid.any():
+        note(f"No keypoint has enough points within radius {features.radius:g}. Try --radius auto.")
+        raise typer.Exit(1)
+    features.save(out, force)
+    note(f"{len(features)} keypoints, {features.valid.sum()} with enough support, radius {features.radius:g}.")
+    typer.echo(out)
+
+
+def _read(path: Path) -> "Cloud":
+    cloud = desc3d.read(path)
+    if cloud.dropped:
+        note(f"{path}: dropped {cloud.dropped} points that are not finite.")
+    return cloud

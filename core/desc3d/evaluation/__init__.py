@@ -1,0 +1,6 @@
+"""The standard benchmarks."""
+
+from desc3d.evaluation.benchmark import evaluate
+from desc3d.evaluation.metrics import Outcome, Report
+
+__all__ = ["Outcome", "Report", "evaluate"]

@@ -1,0 +1,148 @@
+"""Running a pipeline over the pairs of a dataset."""
+
+import os
+import zlib
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from desc3d.alignment import align, matched
+from desc3d.datasets import Data, dataset_name, open_dataset
+from desc3d.errors import InputError
+from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right
+from desc3d.evaluation.store import Store, code_digest, digest
+from desc3d.features import Features, check_count, checked_rows, choose_radius, describe_scan, match
+from desc3d.files import usable
+from desc3d.geometry import Indices, Scan, make_pose, move, random_rotation
+from desc3d.interfaces import Pair, Scene
+from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
+from desc3d.progress import progress_bar
+
+_GENERATED_SCENES = 20
+_FRAGMENTS_HELD = 80
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What all fragments of a run share."""
+
+    pipeline: Pipeline
+    store: Store
+    key: str
+    keypoints: int | None
+    rotated: bool
+    seed: int
+
+
+def evaluate(
+    pipeline: Source,
+    data: Data,
+    *,
+    rotated: bool = False,
+    sample: int | None = None,
+    overlap: tuple[float, float] = (0.0, 1.0),
+    keypoints: int | None = None,
+    radius: float | str | None = None,
+    inlier_distance: float = 0.1,
+    poses: bool = True,
+    untrained: bool = False,
+    cache: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    device: Device = None,
+    progress: bool = False,
+) -> Report:
+    """Measure matches and poses on a dataset's pairs. `docs/evaluation.md` defines the figures and options.
+
+    Descriptors and outcomes are kept in `cache`, so a repeated or interrupted run does only what is missing.
+    """
+    model = build(compose(pipeline).plan, device) if untrained else ready(pipeline, device)
+    dataset = open_dataset(data)
+    count = min(sample or _GENERATED_SCENES, len(dataset)) if dataset.generated else len(dataset)
+    scenes = [dataset[index] for index in range(count)]
+    work = [(scene, pairs) for scene in scenes if (pairs := _choose_pairs(scene, sample, overlap, seed))]
+    if not work:
+        raise InputError(f"{dataset_name(dataset)} has no pairs to evaluate. They need true poses, in a gt.log.")
+
+    results: dict[str, list[Outcome]] = {}
+    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress) as bar:
+        key = digest(model.fingerprint(), model.spec.detector, code_digest(model), model.device.type)
+        setting = _Setting(model, store, key, keypoints, rotated, seed)
+        bar.console.print(f"Keeping descriptors and results in {store.folder}")
+        task = bar.add_task("", total=sum(len(pairs) for _, pairs in work))
+        for scene, pairs in work:
+            clouds = (usable(scene.cloud(number)) for number in scene.scans)
+            support = choose_radius(model.spec.radius if radius is None else radius, clouds)
+            fragment = lru_cache(_FRAGMENTS_HELD)(partial(_Fragment, setting, scene, support))
+            for pair in pairs:
+                source, target = fragment(pair.source), fragment(pair.target)
+                judged = poses and pose_counts(pair)
+                about = pair.source, pair.target, pair.pose, pair.information, inlier_distance, judged
+                outcome = store.outcome(
+                    digest(source.key, target.key, model.spec.solver, *about),
+                    partial(_score, source, target, pair, inlier_distance, judged),
+                )
+                results.setdefault(scene.name, []).append(outcome)
+                bar.update(task, advance=1, description=scene.name)
+    return Report(results)
+
+
+def _choose_pairs(scene: Scene, sample: int | None, overlap: tuple[float, float], seed: int) -> list[Pair]:
+    low, high = overlap
+    pairs = list(scene.pairs)
+    if low > 0 or high < 1:
+        if any(pair.overlap is None for pair in pairs):
+            raise InputError(f"{scene.name} has no overlap.tsv that covers its pairs, so none can be chosen by it.")
+        pairs = [pair for pair in pairs if low <= (pair.overlap or 0) <= high]
+    return [pairs[index] for index in sorted(np.random.default_rng(seed).permutation(len(pairs))[:sample])]
+
+
+class _Fragment:
+    """One scan as the benchmark shows it to the pipeline: moved by `turn`, and described when first needed."""
+
+    def __init__(self, setting: _Setting, scene: Scene, radius: float, number: int) -> None:
+        self.setting, self.radius = setting, radius
+        self.cloud = usable(scene.cloud(number))
+        self._seed = [setting.seed, zlib.crc32(scene.name.encode(errors="replace")), number]
+        self.turn = make_pose(random_rotation(np.random.default_rng([*self._seed, 1])) if setting.rotated else None)
+        listed = scene.keypoints.get(number) if setting.keypoints is None else None
+        self._listed = None if listed is None else self._read_rows(listed)
+        self.key = digest(
+            setting.key, self.cloud.points, radius, self.turn, self._listed, setting.keypoints, self._seed
+        )
+
+    def _read_rows(self, path: Path) -> Indices:
+        try:
+            return checked_rows(np.loadtxt(path, np.int64, ndmin=1, encoding="utf-8-sig"), self.cloud)
+        except ValueError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    @cached_property
+    def scan(self) -> Scan:
+        return Scan(move(self.cloud.points, self.turn), self.radius, self.setting.pipeline.spec.voxel)
+
+    @cached_property
+    def features(self) -> Features:
+        return self.setting.store.features(self.key, self._describe)
+
+    def _describe(self) -> Features:
+        pipeline, points, rows = self.setting.pipeline, move(self.cloud.points, self.turn), self._listed
+        if rows is None:
+            count = check_count(5000 if self.setting.keypoints is None else self.setting.keypoints)
+            rows = pipeline.detector.select(points, count, self.radius, np.random.default_rng(self._seed))
+        return describe_scan(pipeline, self.scan, points[rows], rows)
+
+
+def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, judged: bool) -> Outcome:
+    pipeline, ours, theirs = source.setting.pipeline, source.features, target.features
+    rows = match(ours, theirs, pipeline.device)
+    truth = target.turn @ pair.pose @ source.turn.T
+    ratio = inlier_ratio(ours.keypoints[rows[:, 0]], theirs.keypoints[rows[:, 1]], truth, distance)
+    if not judged:
+        return Outcome(pair.target, pair.source, ratio)
+    matches = matched(source.scan, target.scan, ours, theirs, rows)
+    result = align(pipeline, source.scan, target.scan, matches, source.setting.seed)
+    right = pose_is_right(target.turn.T @ result.transform @ source.turn, pair, source.cloud.points)
+    return Outcome(pair.target, pair.source, ratio, right, result.success)

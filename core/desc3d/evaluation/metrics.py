@@ -1,0 +1,84 @@
+"""The benchmarks' measures of matches and poses, and the table that sums them up."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+from desc3d.geometry import Points, move, pose_error
+from desc3d.interfaces import Pair
+
+Row = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One pair. `right` and `claimed` are None where its pose does not count or was not sought."""
+
+    target: int
+    source: int
+    inlier_ratio: float
+    right: bool | None = None
+    claimed: bool | None = None
+
+
+def inlier_ratio(source: Points, target: Points, pose: Points, distance: float) -> float:
+    """The share of matched (M, 3) points that the true pose brings within `distance`; 0 with no matches."""
+    return float((np.linalg.norm(move(source, pose) - target, axis=1) < distance).sum() / max(len(source), 1))
+
+
+def pose_counts(pair: Pair) -> bool:
+    """3DMatch leaves consecutive fragments out of registration recall."""
+    return pair.information is None or abs(pair.source - pair.target) > 1
+
+
+def pose_is_right(estimate: Points, pair: Pair, source: Points) -> bool:
+    """By 3DMatch's rule if the pair has an information matrix; else within 5 degrees and 10 point spacings."""
+    if pair.information is None:
+        angle, distance = pose_error(estimate, pair.pose, source.mean(0))
+        return angle < 5 and distance < 10 * point_spacing(source)
+    difference = np.linalg.inv(pair.pose) @ estimate
+    error = np.append(difference[:3, 3], Rotation.from_matrix(difference[:3, :3]).as_quat(canonical=True)[:3])
+    scale = pair.information[0, 0]
+    return bool(scale > 0 and error @ pair.information @ error <= 0.04 * scale)
+
+
+def point_spacing(points: Points) -> float:
+    """The median distance to the second-nearest point, which is about the voxel of a thinned scan."""
+    probes = points[:: math.ceil(len(points) / 1000)]
+    return float(np.median(KDTree(points, balanced_tree=False).query(probes, 3)[0][:, 2]))
+
+
+@dataclass(frozen=True)
+class Report:
+    """Every pair's outcome, by scene."""
+
+    scenes: dict[str, list[Outcome]]
+
+    def summary(self) -> dict[str, Any]:
+        """Figures in percent: for each scene, their `mean` (the published kind), and all pairs `pooled`."""
+        rows = {name: _summarise(outcomes) for name, outcomes in self.scenes.items()}
+        pooled = _summarise([outcome for outcomes in self.scenes.values() for outcome in outcomes])
+        mean = {key: _mean(row[key] for row in rows.values()) for key in pooled} | {"pairs": pooled["pairs"]}
+        return {"scenes": rows, "mean": mean, "pooled": pooled}
+
+
+def _summarise(outcomes: Sequence[Outcome]) -> Row:
+    shares = {
+        "feature_match_recall": _mean(each.inlier_ratio > 0.05 for each in outcomes),
+        "feature_match_recall_0.2": _mean(each.inlier_ratio > 0.2 for each in outcomes),
+        "inlier_ratio": _mean(each.inlier_ratio for each in outcomes),
+        "registration_recall": _mean(each.right for each in outcomes),
+        "claims_right": _mean(each.right for each in outcomes if each.claimed),
+        "right_claimed": _mean(each.claimed for each in outcomes if each.right),
+    }
+    return {"pairs": len(outcomes)} | {key: None if x is None else 100 * x for key, x in shares.items()}
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

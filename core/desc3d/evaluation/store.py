@@ -1,0 +1,69 @@
+"""Descriptors and outcomes kept between runs, under a digest of everything that they depend on."""
+
+import hashlib
+import json
+import secrets
+import sqlite3
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from desc3d.errors import InputError
+from desc3d.evaluation.metrics import Outcome
+from desc3d.features import Features
+from desc3d.pipelines import Pipeline
+
+
+def digest(*parts: Any) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest())
+    return hashed.hexdigest()[:32]
+
+
+def code_digest(pipeline: Pipeline) -> str:
+    """Of the source of the core and of the pipeline's plugins, so that an edit never meets stale results."""
+    components = (pipeline, *pipeline.components(), pipeline.detector, pipeline.solver)
+    sources: list[Any] = []
+    for package in sorted({type(component).__module__.partition(".")[0] for component in components}):
+        file = getattr(sys.modules.get(package), "__file__", None)
+        if file is None:  # a notebook has no source to compare
+            return secrets.token_hex()
+        files = sorted(Path(file).parent.rglob("*.py")) if Path(file).stem == "__init__" else [Path(file)]
+        sources += [path.read_bytes() for path in files]
+    return digest(*sources)
+
+
+class Store:
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder or user_cache_path("desc3d") / "evaluate"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._outcomes = sqlite3.connect(self.folder / "outcomes.sqlite", timeout=60, isolation_level=None)
+            self._outcomes.execute("CREATE TABLE IF NOT EXISTS outcomes (key TEXT PRIMARY KEY, outcome TEXT)")
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"Cannot use the cache in {self.folder} ({error}). It is safe to delete.") from error
+
+    def close(self) -> None:
+        self._outcomes.close()
+
+    def features(self, key: str, make: Callable[[], Features]) -> Features:
+        path = self.folder / f"{key}.npz"
+        with suppress(InputError):
+            return Features.load(path)
+        features = make()
+        features.save(path, replace=True)
+        return features
+
+    def outcome(self, key: str, make: Callable[[], Outcome]) -> Outcome:
+        if row := self._outcomes.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone():
+            return Outcome(**json.loads(row[0]))
+        outcome = make()
+        self._outcomes.execute("REPLACE INTO outcomes VALUES (?, ?)", [key, json.dumps(asdict(outcome))])
+        return outcome

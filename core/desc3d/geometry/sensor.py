@@ -1,0 +1,75 @@
+"""Where a scan was taken from, for files that do not say."""
+
+import math
+
+import numpy as np
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry.cloud import Floats, Points
+from desc3d.geometry.vectors import dot
+
+_SAMPLE = 3000
+_PIXELS = 96  # along each face of a cube map
+# Candidates lie on spheres about the centroid: each one's radius, in extents of the cloud, and their number.
+_SHELLS = ((0.0, 1), (0.5, 20), (1.0, 50), (1.7, 80), (2.6, 80), (4.0, 60))
+# The origin is believed unless it lies further away than this, or another place fits better by the margin.
+_FURTHEST = 6.0
+_MARGIN = 0.15
+
+
+def locate_sensor(points: Points, normals: Floats, origin: Points) -> Points:
+    """`origin`, if the (N, 3) points could have been seen from there, and otherwise the likeliest place.
+
+    From the true place, few points hide behind others and few surfaces are seen edge-on. A nearly flat
+    scan looks the same from behind, so for one of those the estimate may be on the wrong side.
+    """
+    rows = np.random.default_rng(0).permutation(len(points))[:_SAMPLE]
+    points, normals = points[rows], normals[rows]
+    centroid = np.median(points, axis=0)
+    distances = np.linalg.norm(points - centroid, axis=1)
+    # Strays must not set the extent.
+    extent = float(np.sqrt(np.mean(np.minimum(distances, 5 * np.median(distances)) ** 2))) or 1.0
+    points, away = (points - centroid) / extent, (origin - centroid) / extent
+
+    def misfit(places: Points) -> Points:
+        scores = np.empty(len(places))
+        launch(_misfit, len(places), points, normals, places, scores, grain=32)
+        return scores
+
+    distance = np.linalg.norm(away)
+    # A scanner that stands inside its cloud, as a LiDAR does, sees the ground edge-on.
+    excess = misfit(away[None])[0] - _MARGIN * (2 if distance < 1 else 1) if distance < _FURTHEST else math.inf
+    if excess <= 0:
+        return origin
+    places = np.concatenate([radius * _directions(count) for radius, count in _SHELLS])
+    scores = misfit(places)
+    return origin if excess <= scores.min() else centroid + extent * places[scores.argmin()]
+
+
+def _directions(count: int) -> Points:
+    """Evenly spread unit vectors, on a Fibonacci spiral."""
+    steps = np.arange(count) + 0.5
+    z, angle = 1 - 2 * steps / count, np.pi * (3 - math.sqrt(5)) * steps
+    return np.stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z], 1)
+
+
+@kernel
+def _misfit(first: int, last: int, points: Points, normals: Floats, places: Points, scores: Points) -> None:
+    """The share of points hidden plus the share seen edge-on, with a slight preference for near places."""
+    nearest = np.empty(6 * _PIXELS**2)
+    pixels, ranges = np.empty(len(points), np.int64), np.empty(len(points))
+    for k in range(first, last):
+        nearest[:] = 1e30
+        total = 0.0
+        for i in range(len(points)):
+            ray = points[i, 0] - places[k, 0], points[i, 1] - places[k, 1], points[i, 2] - places[k, 2]
+            ranges[i] = math.sqrt(dot(ray, ray)) + 1e-9
+            total += abs(dot(ray, (normals[i, 0], normals[i, 1], normals[i, 2]))) < 0.2 * ranges[i]
+            axis = 0 if abs(ray[0]) >= max(abs(ray[1]), abs(ray[2])) else 1 + int(abs(ray[2]) > abs(ray[1]))
+            pixel = 2 * axis + int(ray[axis] < 0)
+            for across in (ray[(axis + 1) % 3], ray[(axis + 2) % 3]):
+                pixel = pixel * _PIXELS + min(int((across / (abs(ray[axis]) + 1e-9) + 1) * _PIXELS / 2), _PIXELS - 1)
+            pixels[i], nearest[pixel] = pixel, min(nearest[pixel], ranges[i])
+        for i in range(len(points)):
+            total += (ranges[i] * (1 - 6 / _PIXELS) - nearest[pixels[i]] > 0.08) + 0.03 * math.log(ranges[i])
+        scores[k] = total / len(points)

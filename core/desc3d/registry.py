@@ -17,6 +17,7 @@ import pluggy
 from desc3d.errors import InputError, nearest_names
 
 GROUP = "desc3d"
+SCRIPT = "a script"  # the origin of a component that no distribution offers
 STAGE_KINDS = ("representation", "encoder", "pooler", "head", "orienter", "decoder")
 COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset")
 KINDS = (*COMPONENT_KINDS, "preset")
@@ -39,7 +40,7 @@ class Entry:
     summary: str = ""
     weights: str | None = None
     default: bool = False
-    origin: str = "this script"
+    origin: str = SCRIPT
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:

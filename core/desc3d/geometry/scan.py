@@ -14,8 +14,8 @@ from desc3d.geometry.normals import estimate_normals
 from desc3d.geometry.sensor import locate_sensor
 from desc3d.geometry.voxels import voxel_centroids
 
-# Voxels depend on the axes, so a cloud is thinned only if one of them holds more points than this.
-_CROWDED = 8
+# Voxels depend on the axes, so a cloud is thinned only if the average point's voxel holds more than this.
+_CROWDED = 2.7
 
 
 class Scan:
@@ -30,7 +30,7 @@ class Scan:
         local = self.to_local(points)
         if voxel:
             centroids, counts = voxel_centroids(local, voxel)
-            local = centroids if counts.max() > _CROWDED else local
+            local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
         self.grid = Grid(local)
         self.points = self.grid.points
 

@@ -12,7 +12,7 @@ from desc3d.geometry.cloud import Cloud, Indices, Points
 _HALF_RANGE = 2**20
 # A cloud is taken to hold this many voxels, and a support radius to span this many of them.
 _VOXELS_PER_CLOUD = 4500
-_VOXELS_PER_RADIUS = 5
+_VOXELS_PER_RADIUS = 8
 _SAMPLE = 200_000
 
 
@@ -49,7 +49,7 @@ def count_voxels(points: Points, size: float) -> int:
 
 
 def pick_radius(clouds: Iterable[Cloud]) -> float:
-    """One support radius for several clouds, to two digits: about 0.3 m for a view of a room."""
+    """One support radius for several clouds, to two digits: about 0.5 m for a view of a room."""
     voxel = np.exp(np.mean([np.log(_natural_voxel(cloud)) for cloud in clouds]))
     return float(f"{_VOXELS_PER_RADIUS * voxel:.2g}")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
 from torch import Tensor, nn
 
 from desc3d.errors import MismatchError
@@ -12,11 +12,26 @@ from desc3d.interfaces.batch import Batch
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
 
 
+class Settings(BaseModel):
+    """Values that a user writes: fixed once read, with no unknown key."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        """YAML reads `yes` and `on` as true, which pydantic would take for 1."""
+        result = read(value)
+        if isinstance(value, bool) and not isinstance(result, bool):
+            raise ValueError("Input should be a number")
+        return result
+
+
 class Component:
     """Anything that a spec can name. Its parameters are the fields of its `Config`."""
 
-    class Config(BaseModel):
-        model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    class Config(Settings):
+        pass
 
     kind: ClassVar[str]
     # Names of the components that complete this one, when a spec has none of their kind.

@@ -9,6 +9,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from desc3d import registry
 from desc3d.errors import InputError
 from desc3d.files import write_atomically
 from desc3d.pipelines.pipeline import Pipeline
@@ -68,4 +69,9 @@ def read_model(path: Path) -> Model:
         raise InputError(f"{path} is not a desc3d model: it holds no spec.")
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise InputError(f"{path} is damaged: some of its weights are not finite.")
+    installed = {entry.name for entry in registry.entries()}
+    for name, origin in header.get("plugins", {}).items():
+        if name not in installed:
+            remedy = "register it with desc3d.registry.add" if origin == registry.SCRIPT else f"install {origin}"
+            raise InputError(f"{path} needs the component '{name}'; {registry.failures().get(origin, remedy)}.")
     return Model(validated(Spec, header["spec"], str(path)), weights, header.get("provenance", {}))

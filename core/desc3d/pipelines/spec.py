@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_serializer, model_validator
+from pydantic import BaseModel, Field, ValidationError, model_serializer, model_validator
 
 from desc3d.errors import InputError, nearest_names
+from desc3d.interfaces.component import Settings
 
 Model = TypeVar("Model", bound=BaseModel)
 Radius = Annotated[float, Field(gt=0)] | Literal["auto"]
@@ -15,15 +16,11 @@ Radius = Annotated[float, Field(gt=0)] | Literal["auto"]
 _MAX_BYTES = 2**16
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Use(_Strict):
+class Use(Settings):
     """One component, written `name` or `name: {parameter: value}`."""
 
     name: str
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, parameters: dict[str, Any] | None = None) -> Self:
@@ -45,7 +42,7 @@ class Use(_Strict):
         return {self.name: self.parameters} if self.parameters else self.name
 
 
-class Training(_Strict):
+class Training(Settings):
     steps: int = Field(3000, ge=1)
     batch: int | None = Field(None, ge=1, description="patches, pairs or shapes, as the losses need")
     learning_rate: float = Field(3e-3, gt=0)
@@ -57,11 +54,11 @@ class Training(_Strict):
     seed: int = Field(0, ge=0, lt=2**63)
 
 
-class Spec(_Strict):
+class Spec(Settings):
     """A pipeline as it is written. `None` stands for what `resolve` will fill in."""
 
     stages: list[Use] = Field(max_length=32)
-    losses: dict[str, dict[str, Any] | None] = {}
+    losses: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     radius: Radius | None = None
     voxel: float = Field(1 / 15, ge=0, le=1, description="denser clouds are thinned to this, in radii")
     detector: Use | None = None
@@ -77,7 +74,8 @@ def validated(model: type[Model], written: Any, source: str, *place: str | int) 
     try:
         return model.model_validate(written)
     except ValidationError as error:
-        problem = error.errors()[0]
+        # A mistyped key also leaves the right one missing, and is the better thing to report.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         keys: list[str | int] = []
         holder: Any = model
         # pydantic adds the names of a union's branches, which are no keys of the user's.

@@ -12,9 +12,9 @@ from desc3d.pipelines.memory import SHAPE_POINTS
 
 # In support radii: how far a partner is moved, as another scan's nearest keypoint would be, and how near
 # the other surface it must then lie.
-_JITTER = 0.05
+_JITTER = 0.07
 _ON_SURFACE = 0.15
-_SCALES = (0.75, 1.35)
+_SCALES = (0.6, 1.4)
 _PLACES = 4096
 
 

@@ -21,7 +21,7 @@ _EXAMPLES_PER_BATCH = 4
 # Every tenth scene is held out for validation; of a few scenes, every tenth scan.
 _HELD_OUT = 10
 # Places closer than this, in support radii, count as the same and never as negatives.
-_APART = 1 / 3
+_APART = 0.25
 _MIN_PLACES = 32
 _MIN_NEIGHBOURS = 8
 _ATTEMPTS = 20

@@ -1,0 +1,45 @@
+"""The Python calls and the commands, on two overlapping scans in metres: python benchmarks/calls.py A B [--train]
+
+`--train` adds the training with no options, and checks that its model aligns A and B.
+"""
+
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import desc3d
+from desc3d.geometry import pose_error
+from timing import finish, report, seconds
+
+
+def desc(*arguments, cwd=None):
+    command = [Path(sys.executable).with_name("desc"), *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, cwd=cwd).stdout
+
+
+paths = [Path(path).resolve() for path in sys.argv[1:3]]
+source, target = (desc3d.read(path).points for path in paths)
+print(f"{len(source):,} and {len(target):,} points")
+describing = seconds(lambda: desc3d.describe(source, 5000, "equivariant"))
+report("describe 5000 keypoints, equivariant", describing, "s", under=1)
+report("  peak memory of the process", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, "GB", under=1)
+report("register", seconds(lambda: desc3d.register(source, target)), "s")
+rng = np.random.default_rng(0)
+dense = [np.repeat(x, 100, 0) + rng.normal(0, 0.004, (100 * len(x), 3)) for x in (source, target)]
+report("register, 100 times the points", seconds(lambda: desc3d.register(*dense), repeats=1, warm_up=0), "s")
+report("desc plugins", seconds(lambda: desc("plugins")), "s", under=0.5)
+report("desc register", seconds(lambda: desc("register", *paths), repeats=3), "s")
+
+if "--train" in sys.argv:
+    with TemporaryDirectory() as folder:
+        spec = "spherical+s2cnn+folding"
+        training = seconds(lambda: desc("compose", spec, "--train", cwd=folder), repeats=1, warm_up=0)
+        report(f"desc compose {spec} --train", training, "s", under=300)
+        pose = np.loadtxt(desc("register", *paths, "--pipeline", f"{spec}.safetensors", cwd=folder).splitlines())
+    angle, _ = pose_error(pose, desc3d.register(source, target).transform, source.mean(0))
+    report("  its pose against the shipped model's", angle, "degrees", under=1)
+finish()

@@ -1,0 +1,31 @@
+"""What the benchmarks share. Run them on an idle machine; each exits with 1 if it misses a target."""
+
+import sys
+import time
+from statistics import median
+
+_missed = []
+
+
+def seconds(work, repeats=5, warm_up=1):
+    """The median time of a call."""
+    times = []
+    for _ in range(warm_up + repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times[warm_up:])
+
+
+def report(what, value, unit, at_least=None, under=None):
+    verdict = ""
+    if at_least is not None or under is not None:
+        met = value >= at_least if under is None else value < under
+        target = f"at least {at_least}" if under is None else f"under {under}"
+        verdict = f"  target {target}: {'met' if met else 'MISSED'}"
+        _missed.append(not met)
+    print(f"{what:<58}{value:>9.3g} {unit}{verdict}", flush=True)
+
+
+def finish():
+    sys.exit(any(_missed))

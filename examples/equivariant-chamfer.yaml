@@ -1,7 +1,7 @@
 # The encoder and radius of the preset `equivariant`, trained as the paper trains: on the chamfer loss alone.
 stages:
-  - spherical: {bandwidth: 8, shells: 8}
-  - s2cnn: {layers: 3, channels: 24, bandwidth: 5, code_channels: 2, code_bandwidth: 5}
+  - spherical: {bandwidth: 12, shells: 8}
+  - s2cnn: {layers: 3, channels: 16, bandwidth: 5, oversampling: 1, code_channels: 2, code_bandwidth: 5}
   - flare
   - folding
 losses: {chamfer: {weight: 1}}

@@ -50,7 +50,7 @@ def test_rows_that_are_not_finite_keep_the_others_numbers(room, tmp_path):
 @pytest.mark.parametrize("pipeline", ["equivariant", "equivariant+self", "equivariant+shot"])
 @pytest.mark.parametrize("shape", ["point", "line", "plane"])
 def test_degenerate_clouds_give_finite_rows(pipeline, shape):
-    grid = np.array(list(np.ndindex({"point": (1, 1, 1), "line": (40, 1, 1), "plane": (40, 40, 1)}[shape]))) * 0.02
+    grid = np.array(list(np.ndindex({"point": (1, 1, 1), "line": (80, 1, 1), "plane": (81, 81, 1)}[shape]))) * 0.02
     features = desc3d.describe(np.vstack([grid, [[9.0, 9, 9]]]), [0, len(grid) // 2, -1], pipeline)
     assert np.isfinite(features.descriptors).all()
     np.testing.assert_allclose(np.linalg.det(features.frames), 1, atol=1e-4)
@@ -129,7 +129,7 @@ def test_features_that_cannot_be_compared_are_refused(room):
     with pytest.raises(InputError, match="different radii"):
         desc3d.match(ours, desc3d.describe(room[0], 5, radius=0.4))
     with pytest.raises(InputError, match="different models"):
-        desc3d.match(ours, desc3d.describe(room[0], 5, "equivariant+self"))
+        desc3d.match(ours, desc3d.describe(room[0], 5, "equivariant+self", 0.3))
 
 
 def test_calls_from_several_threads_agree(room):

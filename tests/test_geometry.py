@@ -149,3 +149,10 @@ def test_normals_face_the_sensor_wherever_the_scan_is(room, shift):
     scan = Scan(room[0] + shift, 0.3, voxel=0)
     towards = scan.to_local(np.array(shift, float)) - scan.points
     assert np.mean((scan.normals * towards).sum(1) > 0) > 0.9
+
+
+def test_thinning_moves_with_the_cloud(room):
+    pose = make_pose(random_rotation(np.random.default_rng(0)), np.array([1e6, -3, 2]))
+    before, after = Scan(room[0], 0.3, voxel=0.2), Scan(move(room[0][::-1], pose), 0.3, voxel=0.2)
+    assert len(before.points) == len(after.points) < len(room[0]) / 3
+    assert after.tree.query(after.to_local(move(before.to_cloud(before.points), pose)))[0].max() < 1e-6

@@ -57,13 +57,14 @@ def test_transforms(bandwidth, grid):
 
 
 @pytest.mark.parametrize(
-    ("bandwidth", "kept", "signals"), [(2, 2, 1), (5, 5, 700), (6, 3, 400), (8, 8, 150), (9, 4, 5)]
+    ("bandwidth", "kept", "grid", "signals"),
+    [(2, 2, 2, 1), (5, 5, 6, 700), (5, 3, 5, 700), (8, 8, 8, 150), (7, 4, 9, 5)],
 )
-def test_rectifier_and_its_gradient(bandwidth, kept, signals):
+def test_rectifier_and_its_gradient(bandwidth, kept, grid, signals):
     spectrum = noise(spectrum_size(bandwidth), signals).requires_grad_()
-    fast = Rectifier(bandwidth, kept)(spectrum)
-    grid = (naive_basis(bandwidth, bandwidth) @ spectrum.double()).relu()
-    naive = ((naive_basis(kept, bandwidth) * cell_weights(bandwidth)).T @ grid).float()
+    fast = Rectifier(bandwidth, kept, grid)(spectrum)
+    values = (naive_basis(bandwidth, grid) @ spectrum.double()).relu()
+    naive = ((naive_basis(kept, grid) * cell_weights(grid)).T @ values).float()
     torch.testing.assert_close(fast, naive, atol=1e-4, rtol=1e-4)
     ours, expected = (torch.autograd.grad(result, spectrum, noise(*fast.shape))[0] for result in (fast, naive))
     assert (ours - expected).norm() < 2e-3 * expected.norm()  # a cell that rounds across zero flips its gate

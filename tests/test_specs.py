@@ -102,11 +102,11 @@ def test_a_bad_shorthand_is_explained(desc, source, message):
 
 
 @pytest.mark.parametrize(
-    "stage", ["s2cnn: {channels: 100000}", "s2cnn: {bandwidth: 900}", "embedding: {size: 1000000}"]
+    "stage", ["s2cnn: {channels: 100000}", "s2cnn: {bandwidth: 900}", "pointnet: {widths: [1000000, 1000000]}"]
 )
 def test_a_model_too_large_is_refused_with_an_estimate(tmp_path, stage):
     with pytest.raises(InputError, match=r"needs about [\d,.]+ GB"):
-        compose_text(tmp_path, f"stages: [spherical: {{shells: 4096}}, {stage}]")
+        compose_text(tmp_path, f"stages: [{stage}]")
 
 
 def test_a_batch_too_large_is_refused_before_anything_is_written(desc, tmp_path):
@@ -122,7 +122,9 @@ def test_an_untrained_pipeline_says_how_to_train_it(room):
 
 def test_swapping_a_stage_keeps_the_weights_only_if_they_still_apply():
     assert desc3d.compose("equivariant+self").ready
-    assert not desc3d.compose("equivariant+embedding").ready
+    model = Path(__file__).with_name("formats") / "model-1.safetensors"
+    assert not desc3d.compose(f"{model}+points+pointnet").ready
+    assert not desc3d.compose(f"{model}+embedding").ready
 
 
 @pytest.fixture
@@ -167,7 +169,7 @@ def test_a_damaged_or_foreign_model_is_named_as_such(desc, model, damage, messag
     assert result.returncode == 2 and message in result.stderr and model.name in result.stderr
 
 
-def test_format_1_files_still_open(room):
+def test_format_1_files_still_open():
     folder = Path(__file__).with_name("formats")
     stored = desc3d.Features.load(folder / "features-1.npz")
     fresh = desc3d.describe(stored.keypoints, np.arange(len(stored)), folder / "model-1.safetensors", stored.radius)

@@ -151,3 +151,8 @@ def test_the_paper_preset_and_the_ablations_take_training_steps(job, tmp_path, m
     trained = desc3d.train(spec, tmp_path / "m.safetensors", job[1], steps=2, batch=2)
     for (name, before), after in zip(desc3d.compose(spec).named_parameters(), trained.parameters(), strict=True):
         assert "bias" in name or not torch.equal(before, after), name
+
+
+def test_a_stage_that_no_loss_reaches_is_refused(tmp_path):
+    with pytest.raises(desc3d.InputError, match="depends on 'embedding'"):
+        desc3d.train({"stages": ["spherical", "s2cnn", "flare", "embedding", "folding"]}, tmp_path / "m.safetensors")

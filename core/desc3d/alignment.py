@@ -16,9 +16,9 @@ from desc3d.pipelines import Device, Pipeline, Source, ready
 _TOLERANCE = 0.25
 _PLACE = 0.5
 # Chance alone gives a pose about this many places.
-_CHANCE = 10
+_CHANCE = 5
 # Shared surfaces less stiff than this can slide along each other.
-_STIFF = 0.004
+_STIFF = 0.006
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed
     rival = _places(others, pipeline.solver.solve(others, _TOLERANCE, rng))
 
     confidence = max(support - rival, 0) / (support + _CHANCE)
-    reason = "ambiguous: another pose fits nearly as well" if rival > 3 * _CHANCE else "no clear overlap"
+    reason = "ambiguous: another pose fits nearly as well" if rival > 4 * _CHANCE else "no clear overlap"
     if fit.overlap and fit.stiffness < _STIFF:
         confidence, reason = min(confidence, 0.5 * fit.stiffness / _STIFF), "the surfaces are free to slide"
     rotation = fit.pose[:3, :3]

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,6 +56,21 @@ def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 
             other.result()
 
 
+def large_empty(like: Tensor, *shape: int) -> Tensor:
+    """`like.new_empty(shape)`. NumPy asks Linux for huge pages, which makes first writes several times faster."""
+    if like.is_cpu and like.dtype == torch.float32:
+        return torch.from_numpy(np.empty(shape, np.float32))
+    return like.new_empty(shape)
+
+
+class Operation(torch.autograd.Function):
+    """A `torch.autograd.Function` with one result, and a typed way to call it."""
+
+    @classmethod
+    def call(cls, *arguments: Any) -> Tensor:
+        return cast(Tensor, cast(Any, cls).apply(*arguments))
+
+
 def matmul(left: Tensor, right: Tensor, relu: bool = False) -> Tensor:
     """`left @ right` for two matrices, then ReLU if asked.
 
@@ -62,7 +78,7 @@ def matmul(left: Tensor, right: Tensor, relu: bool = False) -> Tensor:
     """
     if _ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel() and right.numel():
         if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
-            return cast(Tensor, _OneDnnProduct.apply(left, right, relu))
+            return _OneDnnProduct.call(left, right, relu)
         return _onednn_product(left, right, relu)
     return torch.relu_(left @ right) if relu else left @ right
 
@@ -74,7 +90,7 @@ def _onednn_product(left: Tensor, right: Tensor, relu: bool) -> Tensor:
     return cast(Tensor, product)
 
 
-class _OneDnnProduct(torch.autograd.Function):
+class _OneDnnProduct(Operation):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, relu: bool) -> Tensor:
         product = _onednn_product(left, right, relu)

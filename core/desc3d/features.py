@@ -22,7 +22,7 @@ from desc3d.pipelines.memory import bytes_per_keypoint
 
 _FORMAT = 1
 # The most keypoints in a batch, the bytes that a batch may take, and the distances held while matching.
-_CHUNK = 1280
+_CHUNK = 512
 _CHUNK_BYTES = 2**30
 _DISTANCES = 2**21
 
@@ -58,7 +58,7 @@ class Features:
             raise InputError(f"{path}: truncated, or not a file of desc3d features ({error}).") from error
         if version > _FORMAT:
             raise InputError(f"{path} has format {version}, from a newer desc3d; upgrade to open it.")
-        return cls(**arrays | {"radius": float(arrays["radius"]), "model": str(arrays["model"])})
+        return cls(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
 
 
 def describe(
@@ -112,7 +112,7 @@ def checked_rows(keypoints: Any, cloud: Cloud) -> Indices:
         raise InputError(f"Keypoint index {outside[0]} is outside {cloud.name}, which has {len(cloud)} points.")
     if (missing := rows[~np.isfinite(cloud.points[rows]).all(1)]).size:
         raise InputError(f"Keypoint index {missing[0]} is a point of {cloud.name} that is not finite.")
-    return rows % len(cloud)
+    return np.asarray(rows % len(cloud))
 
 
 def describe_scan(pipeline: Pipeline, scan: Scan, keypoints: Points, indices: Indices) -> Features:

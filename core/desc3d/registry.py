@@ -4,7 +4,7 @@ A component's module is imported when it is first used, so listing the catalogue
 """
 
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
@@ -31,7 +31,8 @@ class Entry:
     """One component or preset.
 
     `target` is "module:Class" for a component and the path of a YAML spec for a preset, whose model file,
-    if it has one, is `weights`. `default` marks the component used when a spec names none of its kind.
+    if it has one, is `weights`; `changes` replace top-level keys of that spec.
+    `default` marks the component used when a spec names none of its kind.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Entry:
     target: str | type
     summary: str = ""
     weights: str | None = None
+    changes: Mapping[str, Any] = field(default_factory=dict, hash=False)
     default: bool = False
     origin: str = SCRIPT
 
@@ -121,7 +123,7 @@ def find(name: str, *kinds: str) -> Entry:
     allowed = entries(*kinds)
     named = [entry for entry in entries() if entry.name == name]
     if len(named) > 1:
-        raise InputError(f"'{name}' is offered by {' and by '.join(e.origin for e in named)}; uninstall one.")
+        raise InputError(f"'{name}' is offered by {' and by '.join(sorted(e.origin for e in named))}; uninstall one.")
     if not named:
         what = kinds[0] if len(kinds) == 1 else "name"
         broken = "".join(f" The plugin {origin} failed to load: {why}." for origin, why in failures().items())

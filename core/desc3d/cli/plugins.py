@@ -25,6 +25,8 @@ def plugins(
     loaded = entry.load()
     if entry.kind == "preset":
         typer.echo(loaded.read_text(encoding="utf-8"), nl=False)
+        for key, value in entry.changes.items():
+            typer.echo(f"# but with {key}: {value}")
         return
     typer.echo(inspect.getdoc(loaded))
     if loaded.brings:

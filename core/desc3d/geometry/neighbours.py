@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from desc3d.compute import kernel, launch
 from desc3d.geometry.cloud import Floats, Indices, Points
@@ -19,7 +20,7 @@ class Neighbours:
     """
 
     offsets: Floats
-    index: Indices
+    index: NDArray[np.uint32]
     starts: Indices
     counts: Indices
 
@@ -54,7 +55,7 @@ class Grid:
         launch(_find_spans, count, self._keys, self._firsts, centres, float(radius), spans, grain=512)
         edges = np.append(0, (spans[..., 1] - spans[..., 0]).sum(1).cumsum())
         columns = edges[-1] + 1  # the spare one is where an empty last patch starts
-        offsets, index = np.empty((3, columns), np.float32), np.empty(columns, np.int64)
+        offsets, index = np.empty((3, columns), np.float32), np.empty(columns, np.uint32)
         counts = np.empty(count, np.int64)
         limit = np.float32(radius**2)
         launch(_gather, count, self._coordinates, centres, limit, spans, edges, offsets, index, counts)
@@ -103,7 +104,7 @@ def _gather(
     spans: Indices,
     edges: Indices,
     offsets: Floats,
-    index: Indices,
+    index: NDArray[np.uint32],
     counts: Indices,
 ) -> None:
     for k in range(first, last):

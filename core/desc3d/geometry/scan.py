@@ -12,9 +12,9 @@ from desc3d.geometry.cloud import Floats, Points
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals
 from desc3d.geometry.sensor import locate_sensor
-from desc3d.geometry.voxels import voxel_centroids
+from desc3d.geometry.voxels import thin
 
-# Voxels depend on the axes, so a cloud is thinned only if the average point's voxel holds more than this.
+# Thinning adds noise, so a cloud is thinned only if the average point's voxel holds more than this.
 _CROWDED = 2.7
 
 
@@ -29,7 +29,7 @@ class Scan:
         self.centre = np.median(points, axis=0)
         local = self.to_local(points)
         if voxel:
-            centroids, counts = voxel_centroids(local, voxel)
+            centroids, counts = thin(local, voxel)
             local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
         self.grid = Grid(local)
         self.points = self.grid.points

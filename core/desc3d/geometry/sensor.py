@@ -15,6 +15,10 @@ _SHELLS = ((0.0, 1), (0.5, 20), (1.0, 50), (1.7, 80), (2.6, 80), (4.0, 60))
 # The origin is believed unless it lies further away than this, or another place fits better by the margin.
 _FURTHEST = 6.0
 _MARGIN = 0.15
+# A scanner that stands inside its cloud, as a LiDAR does, sees the ground edge-on.
+_MARGIN_INSIDE = 0.4
+# A cloud that bulges towards the origin is an object, or else a room seen from behind.
+_MARGIN_CONVEX = 0.05
 
 
 def locate_sensor(points: Points, normals: Floats, origin: Points) -> Points:
@@ -37,8 +41,9 @@ def locate_sensor(points: Points, normals: Floats, origin: Points) -> Points:
         return scores
 
     distance = np.linalg.norm(away)
-    # A scanner that stands inside its cloud, as a LiDAR does, sees the ground edge-on.
-    excess = misfit(away[None])[0] - _MARGIN * (2 if distance < 1 else 1) if distance < _FURTHEST else math.inf
+    outwards = np.sign(np.sum(normals * (away - points), 1) * np.sum(normals * (points - points.mean(0)), 1))
+    margin = _MARGIN_INSIDE if distance < 0.5 else _MARGIN_CONVEX if outwards.mean() > 0 else _MARGIN
+    excess = misfit(away[None])[0] - margin if distance < _FURTHEST else math.inf
     if excess <= 0:
         return origin
     places = np.concatenate([radius * _directions(count) for radius, count in _SHELLS])

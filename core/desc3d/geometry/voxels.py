@@ -14,6 +14,8 @@ _HALF_RANGE = 2**20
 _VOXELS_PER_CLOUD = 4500
 _VOXELS_PER_RADIUS = 8
 _SAMPLE = 200_000
+# A point this many times further out than the median one is a stray.
+_STRAY = 30
 
 
 @kernel
@@ -44,6 +46,22 @@ def voxel_centroids(points: Points, size: float) -> tuple[Points, Indices]:
     return sums / counts[:, None], counts
 
 
+def thin(points: Points, size: float) -> tuple[Points, Indices]:
+    """As `voxel_centroids`, on a grid that moves with the cloud, so that the result does too."""
+    centre, axes = _own_frame(points)
+    # With a voxel's middle at the centre, the grid does not depend on the signs of the axes.
+    centroids, counts = voxel_centroids((points - centre) @ axes + size / 2, size)
+    return (centroids - size / 2) @ axes.T + centre, counts
+
+
+def _own_frame(points: Points) -> tuple[Points, Points]:
+    """The centroid and principal axes, strays aside, of points whose median is near the origin."""
+    squares = np.einsum("ij,ij->i", points, points)
+    bulk = points[squares <= _STRAY**2 * np.median(squares)]
+    centre = bulk.mean(0)
+    return centre, np.linalg.eigh(bulk.T @ bulk / len(bulk) - np.outer(centre, centre))[1]
+
+
 def count_voxels(points: Points, size: float) -> int:
     return int(np.count_nonzero(np.diff(np.sort(cell_keys(points, size))))) + 1
 
@@ -60,13 +78,15 @@ def _natural_voxel(cloud: Cloud) -> float:
     if len(points) > _SAMPLE:
         points = points[np.random.default_rng(0).choice(len(points), _SAMPLE, replace=False)]
     points = points - np.median(points, axis=0)
-    distances = np.linalg.norm(points, axis=1)
-    if not distances.any():
+    if not points.any():
         raise InputError(f"All points of {cloud.name} are at one place.")
+    centre, axes = _own_frame(points)
+    points = (points - centre) @ axes
+    distances = np.linalg.norm(points, axis=1)
     size = float(np.median(distances[distances > 0])) / 20
     wanted = min(_VOXELS_PER_CLOUD, max(count_voxels(points, size / 1000) / 2, 2))
     for _ in range(12):
-        excess = count_voxels(points, size) / wanted
+        excess = count_voxels(points + size / 2, size) / wanted
         size *= excess**0.5  # on a surface, the count falls with the square of the size
         if abs(excess - 1) < 0.02:
             break

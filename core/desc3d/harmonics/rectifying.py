@@ -1,37 +1,40 @@
 """ReLU on the SO(3) grid, from spectrum to spectrum. It is most of a spherical CNN's work."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from desc3d.compute import kernel, matmul
+from desc3d.compute import Operation, kernel, large_empty, matmul
 from desc3d.harmonics.rotations import row_weights
-from desc3d.harmonics.transforms import DENSE_BANDWIDTH, SO3Transform, Tables, sampled_basis
+from desc3d.harmonics.transforms import SO3Transform, Tables, sampled_basis
 
 # Grid values rectified at a time, so that they stay in the CPU's cache.
 _TILE = 2**19
 
 
 class Rectifier(Tables):
-    """Takes a spectrum of `bandwidth` to its grid, applies ReLU, and returns the degrees below `kept`."""
+    """Takes a spectrum of `bandwidth` to a grid, applies ReLU, and returns the degrees below `kept`.
 
-    def __init__(self, bandwidth: int, kept: int) -> None:
+    ReLU makes higher degrees, which fold back and spoil equivariance; less so on a `grid` of a higher bandwidth.
+    """
+
+    def __init__(self, bandwidth: int, kept: int, grid: int) -> None:
         super().__init__()
-        self.source, self.target = SO3Transform(bandwidth), SO3Transform(kept, bandwidth)
-        if bandwidth <= DENSE_BANDWIDTH:
-            self.quarters = _Quarters(bandwidth, bandwidth), _Quarters(kept, bandwidth)
+        self.source, self.target = SO3Transform(bandwidth, grid), SO3Transform(kept, grid)
+        if self.source.dense:
+            self.quarters = _Quarters(bandwidth, grid), _Quarters(kept, grid)
 
     def forward(self, spectrum: Tensor) -> Tensor:
         """(coefficients, signals) -> (kept coefficients, signals)."""
         source, target = self.source, self.target
         if not source.dense:
-            planes = _RectifiedPlanes.apply(source.to_planes(spectrum).flatten(2), source, target)
-            return target.from_planes(planes.unflatten(2, (source.side, -1)))
+            return _RectifiedPlanes.call(spectrum, source, target)
         if spectrum.is_cpu:
-            return cast(Tensor, _RectifiedQuarters.apply(spectrum, *self.quarters))
+            return _RectifiedQuarters.call(spectrum, *self.quarters)
         return target.analyse(source.synthesise(spectrum).relu())
 
 
@@ -57,7 +60,7 @@ class _Quarters:
         self.weighted_back = [table.T.contiguous() for table in self.weighted]
 
 
-class _RectifiedQuarters(torch.autograd.Function):
+class _RectifiedQuarters(Operation):
     @staticmethod
     def forward(ctx: Any, spectrum: Tensor, source: _Quarters, target: _Quarters) -> Tensor:
         ctx.quarters, ctx.signs = (source, target), []
@@ -112,27 +115,39 @@ def _gate(a: Any, b: Any, c: Any, d: Any, signs: NDArray[np.uint8], record: bool
         )
 
 
-class _RectifiedPlanes(torch.autograd.Function):
-    """ReLU on the grid, from planes to planes. The grid is never whole in memory: only its signs are kept."""
+class _RectifiedPlanes(Operation):
+    """For large grids, which are never whole in memory: only their signs are kept."""
 
     @staticmethod
-    def forward(ctx: Any, planes: Tensor, source: SO3Transform, target: SO3Transform) -> Tensor:
-        ctx.transforms = source, target
-        ctx.width = max(_TILE // source.side**2, 64) if planes.is_cpu else planes.shape[2]
-        ctx.signs = []
-        result = planes.new_empty(2 * target.bandwidth - 1, 2 * target.bandwidth, planes.shape[2])
-        for tile, out in zip(planes.split(ctx.width, 2), result.split(ctx.width, 2), strict=True):
+    def forward(ctx: Any, spectrum: Tensor, source: SO3Transform, target: SO3Transform) -> Tensor:
+        ctx.transforms, ctx.signs = (source, target), []
+
+        def relu(tile: Tensor) -> Tensor:
             grid = source.to_grid(tile, relu=True)
             if ctx.needs_input_grad[0]:
-                ctx.signs.append(grid.bool())
-            out.copy_(target.from_grid(grid))
-        return result
+                ctx.signs.append(grid.bool().view(torch.uint8))
+            return grid
+
+        return _through_planes(spectrum, source, relu, target)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        source, target = ctx.transforms
-        result = gradient.new_empty(2 * source.bandwidth - 1, 2 * source.bandwidth, gradient.shape[2])
-        tiles = zip(gradient.split(ctx.width, 2), result.split(ctx.width, 2), ctx.signs, strict=True)
-        for tile, out, signs in tiles:
-            out.copy_(source.from_grid(target.to_grid(tile).mul_(signs.view(torch.uint8))))
-        return result, None, None
+        (source, target), signs = ctx.transforms, iter(ctx.signs)
+        return (
+            _through_planes(gradient, target, lambda tile: target.to_grid(tile).mul_(next(signs)), source),
+            None,
+            None,
+        )
+
+
+def _through_planes(
+    spectrum: Tensor, onto: SO3Transform, gated_grid: Callable[[Tensor], Tensor], back: SO3Transform
+) -> Tensor:
+    planes = onto.to_planes(spectrum)
+    shape = 2 * back.bandwidth - 1, 2 * back.bandwidth, planes.shape[2]
+    result = planes if planes.shape == shape else large_empty(planes, *shape)
+    weights = onto.weights.repeat_interleave(spectrum.shape[1])
+    width = max(_TILE // onto.side**2 // 64 * 64, 64) if planes.is_cpu else planes.shape[2]
+    for tile, out, weight in zip(*(x.split(width, -1) for x in (planes, result, weights)), strict=True):
+        torch.mul(back.from_grid(gated_grid(tile)), weight, out=out)
+    return back.from_planes(result)

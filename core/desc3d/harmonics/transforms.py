@@ -4,13 +4,15 @@ A spectrum is (coefficients, signals): degree after degree, each an [m, n] block
 sphere a block has the one column n = 0. With the signals last, every step is a plain matrix product.
 """
 
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import matmul
+from desc3d.compute import Operation, large_empty, matmul
 from desc3d.harmonics.rotations import (
     Array,
     about_y,
@@ -21,7 +23,7 @@ from desc3d.harmonics.rotations import (
 )
 
 # Up to here one dense matrix beats three separable steps, whose products are too thin to be fast.
-DENSE_BANDWIDTH = 7
+_DENSE_BANDWIDTH = 7
 
 
 def spectrum_size(bandwidth: int) -> int:
@@ -85,7 +87,7 @@ class SO3Transform(Tables):
     (m, n, beta, signals), then one along alpha and one along gamma.
     """
 
-    places: Tensor
+    rows: Tensor
     along_beta: Tensor
     along_alpha: Tensor
     along_gamma: Tensor
@@ -97,45 +99,61 @@ class SO3Transform(Tables):
         super().__init__()
         self.bandwidth = bandwidth
         self.side = 2 * (grid_bandwidth or bandwidth)
-        self.dense = self.side <= 2 * DENSE_BANDWIDTH
+        self.dense = self.side <= 2 * _DENSE_BANDWIDTH
         weights = row_weights(self.side // 2) / self.side**2
         if self.dense:
             basis = sampled_basis(bandwidth, self.side // 2)
             self.keep("synthesis", basis.reshape(self.side**3, -1))
             self.keep("analysis", (basis * weights[:, None, None, None]).reshape(self.side**3, -1).T)
             return
-        along_beta, places = _beta_step(bandwidth, self.side // 2)
+        along_beta, rows = _beta_step(bandwidth, self.side // 2)
         along_alpha, along_gamma = _azimuth_steps(bandwidth, self.side // 2)
         self.keep("along_beta", along_beta)
         self.keep("along_alpha", along_alpha)
         self.keep("along_gamma", along_gamma)
         self.keep("weights", weights)
-        self.register_buffer("places", torch.tensor(places), persistent=False)
+        self.register_buffer("rows", torch.tensor(rows), persistent=False)
 
     def synthesise(self, spectrum: Tensor) -> Tensor:
         """(coefficients, signals) -> (signals, beta, alpha, gamma)."""
-        shape = (self.side, self.side, self.side, -1)
         if self.dense:
-            return matmul(spectrum.T, self.synthesis.T).view(shape[::-1])
-        return self.to_grid(self.to_planes(spectrum).flatten(2)).view(shape).permute(3, 2, 1, 0)
+            return matmul(spectrum.T, self.synthesis.T).view(-1, *[self.side] * 3)
+        return _Linear.call(spectrum, self._sample, self._project)
 
     def analyse(self, signals: Tensor) -> Tensor:
         """(signals, beta, alpha, gamma) -> (coefficients, signals)."""
         if self.dense:
             return matmul(self.analysis, signals.flatten(1).T)
-        planes = self.from_grid(signals.permute(3, 2, 1, 0).flatten(1))
-        return self.from_planes(planes.unflatten(2, (self.side, -1)))
+        return _Linear.call(signals * self.weights[:, None, None], self._project, self._sample)
+
+    def _sample(self, spectrum: Tensor) -> Tensor:
+        return self.to_grid(self.to_planes(spectrum)).view(*[self.side] * 3, -1).permute(3, 2, 1, 0)
+
+    def _project(self, signals: Tensor) -> Tensor:
+        return self.from_planes(self.from_grid(signals.permute(3, 2, 1, 0).reshape(self.side, -1)))
 
     def to_planes(self, spectrum: Tensor) -> Tensor:
-        pairs, _, depth = self.along_beta.shape
-        padded = spectrum.new_zeros(pairs * depth, spectrum.shape[1]).index_copy_(0, self.places, spectrum)
-        planes = self.along_beta @ padded.view(pairs, depth, -1)
-        return planes.view(2 * self.bandwidth - 1, 2 * self.bandwidth, self.side, -1)
+        """(coefficients, signals) -> (m, n, beta x signals). Like the three below, it is outside autograd."""
+        orders, signals = 2 * self.bandwidth - 1, spectrum.shape[1]
+        planes = large_empty(spectrum, orders, self.bandwidth, 2 * self.side, signals)
+        for n, (table, rows) in enumerate(self._orders()):
+            # Slots that no coefficient fills read row 0, and meet zeros in the table.
+            planes[:, n] = table @ spectrum.index_select(0, rows.clamp(min=0)).view(orders, -1, signals)
+        return planes.view(orders, 2 * self.bandwidth, -1)
 
     def from_planes(self, planes: Tensor) -> Tensor:
-        weighted = self.along_beta.mT * self.weights.repeat(2)
-        padded = weighted @ planes.reshape(len(weighted), 2 * self.side, -1)
-        return padded.flatten(0, 1).index_select(0, self.places)
+        """The transpose of `to_planes`."""
+        planes = planes.reshape(len(planes), self.bandwidth, 2 * self.side, -1)
+        # Those slots, numbered -1, land in a spare last row.
+        spectrum = large_empty(planes, spectrum_size(self.bandwidth) + 1, planes.shape[3])
+        for n, (table, rows) in enumerate(self._orders()):
+            spectrum.index_copy_(0, rows % len(spectrum), (table.mT @ planes[:, n]).flatten(0, 1))
+        return spectrum[:-1]
+
+    def _orders(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each n, its table and its coefficients' rows. Degrees below n have no such order."""
+        for n in range(self.bandwidth):
+            yield self.along_beta[n, :, 2 * n :].mT, self.rows[n, :, 2 * n :].flatten()
 
     def to_grid(self, planes: Tensor, relu: bool = False) -> Tensor:
         """(m, n, columns) -> (gamma, alpha x columns)."""
@@ -143,8 +161,21 @@ class SO3Transform(Tables):
 
     def from_grid(self, grid: Tensor) -> Tensor:
         """The transpose of `to_grid`."""
-        rings = matmul(self.along_gamma.T, grid).unflatten(1, (self.side, -1))
+        rings = matmul(self.along_gamma.T, grid).view(2 * self.bandwidth, self.side, -1)
         return (self.along_alpha.mT @ rings).transpose(0, 1)
+
+
+class _Linear(Operation):
+    """A linear map, whose gradient is its given transpose."""
+
+    @staticmethod
+    def forward(ctx: Any, given: Tensor, forwards: Callable[[Tensor], Tensor], transpose: Any) -> Tensor:
+        ctx.transpose = transpose
+        return forwards(given)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transpose(gradient), None, None
 
 
 @cache
@@ -159,14 +190,14 @@ def sampled_basis(bandwidth: int, grid_bandwidth: int) -> Array:
 
 
 def _beta_step(bandwidth: int, grid_bandwidth: int) -> tuple[Array, Array]:
-    """The (pairs, 2 beta, 2 degrees) table, and each coefficient's row among the pairs' inputs.
+    """The (n, m, slots, 2 beta) table, and the (n, m, slots) row of the spectrum that fills each slot, or -1.
 
-    Pair (m, n >= 0) holds the coefficients [m, n] and [-m, -n] of each degree. It gives the weights of
+    Pair (m, n >= 0) has slots for the coefficients [m, n] and [-m, -n] of each degree. It gives the weights of
     t_m(alpha) cos(n gamma) and of t_-m(alpha) sin(n gamma).
     """
     beta, _ = grid_angles(grid_bandwidth)
-    table = np.zeros((2 * bandwidth - 1, bandwidth, 2, len(beta), 2, bandwidth))
-    places = []
+    rows = np.full((bandwidth, 2 * bandwidth - 1, 2 * bandwidth), -1)
+    table = np.zeros((*rows.shape, 2, len(beta)))
     for degree in range(bandwidth):
         d = np.sqrt(2 * degree + 1) * about_y(degree, beta).transpose(1, 2, 0)
         m, n = np.meshgrid(*[np.arange(-degree, degree + 1)] * 2, indexing="ij")
@@ -178,10 +209,10 @@ def _beta_step(bandwidth: int, grid_bandwidth: int) -> tuple[Array, Array]:
         mirrored = np.where(row_is_sine, sine, -sine)
         half = (n < 0).astype(int)
         pair = np.where(n < 0, -m, m) + bandwidth - 1
-        table[pair, abs(n), half, :, half, degree] = own
-        table[pair, abs(n), 1 - half, :, half, degree] = mirrored
-        places.append((((pair * bandwidth + abs(n)) * 2 + half) * bandwidth + degree).ravel())
-    return table.reshape(-1, 2 * len(beta), 2 * bandwidth), np.concatenate(places)
+        slot = abs(n), pair, 2 * degree + half
+        table[*slot, half], table[*slot, 1 - half] = own, mirrored
+        rows[slot] = spectrum_size(degree) + np.arange(m.size).reshape(m.shape)
+    return table.reshape(*rows.shape, -1), rows
 
 
 def _azimuth_steps(bandwidth: int, grid_bandwidth: int) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ def compose(source: Source = "default", device: Device = None) -> Pipeline:
 def ready(source: Source, device: Device = None) -> Pipeline:
     """A pipeline that may describe. Presets are built once."""
     is_preset = isinstance(source, str) and any(source == entry.name for entry in registry.entries("preset"))
-    pipeline = _preset(source, device) if is_preset else compose(source, device)
+    pipeline = _preset(str(source), device) if is_preset else compose(source, device)
     if not pipeline.ready:
         raise InputError(
             f"{pipeline.name} has no trained weights. Train it with `desc compose {pipeline.name} --train"
@@ -96,7 +96,8 @@ def _split(text: str) -> tuple[Path | registry.Entry | None, list[str]]:
 def _open(base: Path | registry.Entry) -> tuple[Plan, Model | None]:
     if isinstance(base, registry.Entry):
         path = base.load()
-        return resolve(read_spec(path), str(path)), read_model(Path(base.weights)) if base.weights else None
+        spec = validated(Spec, read_spec(path).model_dump() | dict(base.changes), str(path))
+        return resolve(spec, str(path)), read_model(Path(base.weights)) if base.weights else None
     if base.suffix.lower() in (".yaml", ".yml"):
         return resolve(read_spec(base), str(base)), None
     model = read_model(base)

@@ -46,7 +46,9 @@ class Pipeline(nn.Module):
 
     def fingerprint(self) -> str:
         """A digest of the stages' settings and of all weights."""
-        digest = hashlib.sha256(self.spec.model_dump_json(include={"stages", "voxel"}).encode())
+        # Defaults are left out, so that a parameter added by a later release does not change the digest.
+        stages = [(part.name, part.config.model_dump_json(exclude_defaults=True)) for part in self.plan.stages]
+        digest = hashlib.sha256(repr((stages, self.spec.voxel)).encode())
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
@@ -88,7 +90,7 @@ class Pipeline(nn.Module):
 
     def _target(self, batch: Batch) -> Tensor:
         if "summary" in batch:  # one code for a whole cloud, so the target is the cloud
-            return batch.keypoints.unflatten(0, (len(batch.patches), -1))
+            return batch.keypoints.view(len(batch.patches), -1, 3)
         representation = next(stage for stage in self.components() if isinstance(stage, Representation))
         size = batch["decoded"].shape[1]
         return batch.join([representation.target(patches, size) for patches in batch.patches])

@@ -165,10 +165,11 @@ def _first_that_fits(orders: list[list[Part]], losses: list[Part], source: str) 
         else:
             return placed[: len(order)], placed[len(order) :], flow
     # The order that placed the most stages, orienters aside, is the one that was meant.
-    placed, part, flow, error = max(refusals, key=lambda r: sum(p.kind != "orienter" for p in r[0]))
+    placed, part, flow, cause = max(refusals, key=lambda r: sum(p.kind != "orienter" for p in r[0]))
     where = f"follow '{placed[-1].name}'" if placed else "come first"
+    where = "be a loss of these stages" if part.kind == "loss" else where
     fitting = ", ".join(_that_fit(part.kind, flow)) or "none"
-    raise MismatchError(f"{source}: '{part.name}' cannot {where}: {error}. Of its kind, these fit: {fitting}.")
+    raise MismatchError(f"{source}: '{part.name}' cannot {where}: {cause}. Of its kind, these fit: {fitting}.")
 
 
 def _that_fit(kind: str, flow: Flow) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import reprlib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import yaml
 from pydantic import BaseModel, Field, ValidationError, model_serializer, model_validator
@@ -23,7 +23,7 @@ class Use(Settings):
     parameters: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, name: str, parameters: dict[str, Any] | None = None) -> Self:
+    def of(cls, name: str, parameters: dict[str, Any] | None = None) -> "Use":
         return cls.model_construct(name=name, parameters=parameters or {})
 
     @model_validator(mode="before")

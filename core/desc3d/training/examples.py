@@ -29,7 +29,7 @@ class Example:
 def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generator) -> Example:
     pose = np.eye(4)
     if needs == Needs.PAIRS and scene.pairs:
-        pair = scene.pairs[rng.integers(len(scene.pairs))]
+        pair = scene.pairs[int(rng.integers(len(scene.pairs)))]
         clouds, pose = [usable(scene.cloud(pair.source)), usable(scene.cloud(pair.target))], pair.pose
     else:
         clouds = [usable(scene.cloud(list(scene.scans)[rng.integers(len(scene.scans))]))]

@@ -53,8 +53,7 @@ def train(
     start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
     learner = with_settings(start, radius, settings)
     check_memory(learner.plan, learner.device, training=True)
-    if not list(learner.parameters()) or not learner.losses:
-        raise InputError(f"{learner.name} has nothing to train.")
+    _check_trainable(learner)
     if fine_tune:
         learner.load_state_dict(start.state_dict())
     sources = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
@@ -89,6 +88,16 @@ def with_settings(pipeline: Pipeline, radius: float | str | None, settings: dict
     written["radius"] = written["radius"] if radius is None else radius
     plan = resolve(validated(Spec, written, "the options"), pipeline.name, fill=False)
     return build(plan, pipeline.device, pipeline.name)
+
+
+def _check_trainable(learner: Pipeline) -> None:
+    """A stage that no loss depends on would keep its random weights, in a model that looks trained."""
+    reached = learner.stages_for(field for loss in learner.plan.losses for field in loss.component.reads)
+    if not any(list(stage.parameters()) for stage in reached):
+        raise InputError(f"{learner.name} has nothing to train.")
+    for part, stage in zip(learner.plan.stages, learner.stages.values(), strict=True):
+        if list(stage.parameters()) and stage not in reached:
+            raise InputError(f"No loss of {learner.name} depends on '{part.name}'. Add one that does, or remove it.")
 
 
 def _take_steps(

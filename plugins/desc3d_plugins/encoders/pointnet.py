@@ -36,4 +36,4 @@ class PointNet(Encoder):
 
     def forward(self, members: Tensor) -> Tensor:
         features: Tensor = self.shared(members.flatten(0, 1))
-        return features.unflatten(0, members.shape[:2]).amax(1)
+        return features.view(*members.shape[:2], -1).amax(1)

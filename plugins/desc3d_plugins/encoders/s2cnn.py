@@ -30,6 +30,7 @@ class S2CNN(Encoder):
         bandwidth: Bandwidth | list[Bandwidth] = Field(4, description="of all hidden layers, or of each")
         code_channels: Channels | None = Field(1, description="of the last, linear layer; null leaves that layer out")
         code_bandwidth: Bandwidth = 4
+        oversampling: int = Field(0, ge=0, le=64, description="ReLU's grid is this much finer, in bandwidth")
         support: Support = Field("near", description="where filters have weights")
         unit: bool = Field(False, description="scale the code to unit length")
 
@@ -54,9 +55,10 @@ class S2CNN(Encoder):
         once = 2 * wiring.given.bandwidth**2 * 4 * config.sizes()[0][1] ** 2
         each, before = 0, 1
         for channels, bandwidth in config.sizes():
+            grid = bandwidth + config.oversampling
             # Filters and their gradients, the support's Wigner matrices, and the transform's table.
-            once += (2 * before * channels + 3 * 192) * spectrum_size(bandwidth) + 48 * bandwidth**4
-            each += 2 * channels * (2 * bandwidth) ** 3
+            once += (2 * before * channels + 3 * 192) * spectrum_size(bandwidth) + 48 * grid**4
+            each += 2 * channels * (2 * grid) ** 3
             before = channels
         return once, each
 
@@ -72,8 +74,10 @@ class S2CNN(Encoder):
         hidden = sizes[1 : config.layers + 1]
         self.norms = nn.ModuleList(SpectralNorm(channels) for channels, _ in hidden)
         # A ReLU returns only the degrees that the next layer reads.
-        grids = [bandwidth for _, bandwidth in (*sizes[1:], sizes[-1])][: config.layers + 1]
-        self.rectifiers = nn.ModuleList(Rectifier(own, min(own, after)) for own, after in pairwise(grids))
+        outputs = [bandwidth for _, bandwidth in (*sizes[1:], sizes[-1])][: config.layers + 1]
+        self.rectifiers = nn.ModuleList(
+            Rectifier(own, min(own, after), own + config.oversampling) for own, after in pairwise(outputs)
+        )
         self.output = SO3Transform(sizes[-1][1])
         self.tile = max(4, _TILE // max(channels * spectrum_size(b) for channels, b in hidden))
 
@@ -92,4 +96,4 @@ class S2CNN(Encoder):
         spectrum = spectrum.view(len(spectrum), count, -1)
         if self.config.unit:
             spectrum = spectrum * torch.rsqrt(spectrum.square().sum(0).sum(1, keepdim=True) + 1e-12)
-        return self.output.synthesise(spectrum.flatten(1)).unflatten(0, (count, -1))
+        return torch.unflatten(self.output.synthesise(spectrum.flatten(1)), 0, (count, -1))

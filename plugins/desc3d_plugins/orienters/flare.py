@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
@@ -47,7 +48,7 @@ def _flare(
     first: int,
     last: int,
     offsets: Floats,
-    index: Indices,
+    index: NDArray[np.uint32],
     starts: Indices,
     counts: Indices,
     normals: Floats,
@@ -56,29 +57,37 @@ def _flare(
     frames: Floats,
     reliable: Mask,
 ) -> None:
+    room = counts.max() + 1 if len(counts) else 0
+    squares, heights, chosen = np.empty(room, np.float32), np.empty(room, np.float32), np.empty(room, np.uint32)
+    bits = heights.view(np.int32)
     for k in range(first, last):
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs, points = offsets[0, own], offsets[1, own], offsets[2, own], index[own]
-        inner, sums, products = 0.0, (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        facing = (0.0, 0.0, 0.0)
         for i in range(len(xs)):
-            offset = xs[i], ys[i], zs[i]
-            if dot(offset, offset) <= inner_square:
-                inner += 1
-                sums, products = add(sums, offset, 1.0), add_products(products, offset, 1.0)
-                point = np.uint64(points[i])
-                facing = add(facing, (normals[point, 0], normals[point, 1], normals[point, 2]), 1.0)
-        z = extreme_axis(central_moments(inner, sums, products), False)
+            squares[i] = xs[i] * xs[i] + ys[i] * ys[i] + zs[i] * zs[i]
+        # Listing the inner points first avoids a branch that cannot be predicted.
+        inner = 0
+        for i in range(len(xs)):
+            chosen[np.uint64(inner)] = i
+            inner += int(squares[i] <= inner_square)
+        sums, facing, products = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+        for i in chosen[:inner]:
+            offset, point = (xs[i], ys[i], zs[i]), np.uint64(points[i])
+            sums, products = add(sums, offset, 1.0), add_products(products, offset, 1.0)
+            facing = add(facing, (normals[point, 0], normals[point, 1], normals[point, 2]), 1.0)
+        z = extreme_axis(central_moments(float(inner), sums, products), False)
         if inner < _MIN_POINTS and dot(facing, facing) > 0:
             z = scaled(facing, dot(facing, facing) ** -0.5)
         z = scaled(z, -1.0 if dot(z, facing) < 0 else 1.0)
 
-        highest, towards = -2.0, (0.0, 0.0, 0.0)
+        # Heights shifted above zero order as their bits do, and a maximum of integers vectorises.
+        x_share, y_share, z_share = np.float32(z[0]), np.float32(z[1]), np.float32(z[2])
         for i in range(len(xs)):
-            offset = xs[i], ys[i], zs[i]
-            # Pushing the inner points out of reach leaves one branch, which is rarely taken.
-            height = dot(z, offset) - 4.0 * (dot(offset, offset) <= rim_square)
-            if height > highest:
-                highest, towards = height, scaled(offset, 1.0)
-        write_frame(frames[k], z, towards)
-        reliable[k] = len(xs) >= _MIN_POINTS and highest > -2.0
+            height = np.float32(2) + x_share * xs[i] + y_share * ys[i] + z_share * zs[i]
+            heights[i] = height if squares[i] > rim_square else np.float32(0)
+        best = np.int64(0)
+        for i in range(len(xs)):
+            best = max(best, (np.int64(bits[i]) << 32) | i)
+        top = best & 0xFFFFFFFF
+        reliable[k] = len(xs) >= _MIN_POINTS and best >> 32 > 0
+        write_frame(frames[k], z, scaled((xs[top], ys[top], zs[top]), 1.0) if reliable[k] else (0.0, 0.0, 0.0))

@@ -130,11 +130,17 @@ def _density(
                     flat[cell] += part - part * right
                     flat[cell + to_column] += part * right
         _fold_borders(padded)
-        for s in range(shells):
-            for j in range(side):
-                scale = np.float32(1) / (np.float32(max(total, 1)) * cell_weights[j])
-                for a in range(side):
-                    signal[k, s, j, a] = padded[s + 1, j + 1, a] * scale
+        _normalise(padded, max(total, 1), cell_weights, signal[k])
+
+
+@kernel
+def _normalise(padded: Floats, total: int, cell_weights: Floats, signal: Floats) -> None:
+    shells, side, _ = signal.shape
+    for s in range(shells):
+        for j in range(side):
+            scale = np.float32(1) / (np.float32(total) * cell_weights[j])
+            for a in range(side):
+                signal[s, j, a] = padded[s + 1, j + 1, a] * scale
 
 
 @kernel

@@ -9,7 +9,7 @@ from desc3d.compute import kernel
 from desc3d.geometry import Floats, Indices, Points, Vector, add, cross, dot, fit_pose, move, scaled, tangent
 from desc3d.interfaces import Matches, Solver
 
-_ROUND = 4096
+_ROUND = 16384
 
 
 class Ransac(Solver):

@@ -51,7 +51,7 @@ def fragment(solids: Solids, crumple: Waves, camera: Points, rng: np.random.Gene
         points, soft = move(rays[kept] * depth[kept, None], view), softness[solid[kept]]
         points[soft > 0] += 0.022 * soft[soft > 0, None] * crumple(points[soft > 0])
         seen.append(points)
-    local = move(np.concatenate(seen), np.linalg.inv(camera))
+    local = move(np.concatenate(seen), np.asarray(np.linalg.inv(camera), np.float64))
     fused = voxel_centroids(local, rng.uniform(0.02, 0.027))[0]
     return fused + rng.uniform(0.002, 0.008) * Waves(rng, 0.3, 2.5)(fused)  # the drift of tracking
 

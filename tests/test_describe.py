@@ -67,6 +67,7 @@ def test_degenerate_clouds_give_finite_rows(pipeline, shape):
         ({"keypoints": 0}, "from 1 up"),
         ({"keypoints": [10**7]}, "outside"),
         ({"keypoints": [0.5]}, "whole numbers"),
+        ({"seed": -1}, "from 0 up"),
         ({"radius": -1}, "positive number"),
         ({"device": "cuda:99"}, "Cannot use device"),
         ({"device": "gpu"}, "Cannot use device"),
@@ -146,3 +147,8 @@ def test_no_tensor_is_left_on_the_cpu(room, spec):
     terms = pipeline.objective(Batch(patches, pipeline.device, apart=torch.ones(4, 4, dtype=bool)))
     sum(terms.values()).backward()
     assert all(parameter.grad.is_meta for parameter in pipeline.parameters())
+
+
+def test_repeated_points_take_one_keypoint(room):
+    features = desc3d.describe(np.vstack([room[0], np.zeros((50_000, 3))]), 200)
+    assert len(np.unique(features.keypoints, axis=0)) == 200

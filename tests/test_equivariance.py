@@ -66,13 +66,15 @@ def test_descriptors_ignore_rotation_and_point_order(room, pipeline, seed):
     rotation, order, rows = random_rotation(rng), rng.permutation(len(room[0])), np.arange(0, len(room[0]), 60)
     before = desc3d.describe(room[0], rows, pipeline)
     after = desc3d.describe(room[0][order] @ rotation.T, np.argsort(order)[rows], pipeline)
-    assert np.median(relative(after.descriptors, before.descriptors)) < 0.15
-    assert np.median(np.abs(after.frames - rotation @ before.frames).max((1, 2))) < 0.1
+    # On a symmetric patch a code has several equal peaks, and its frame may take another of them.
+    repeated = np.abs(after.frames - rotation @ before.frames).max((1, 2)) < 0.1
+    assert repeated.mean() > 0.5
+    assert np.median(relative(after.descriptors, before.descriptors)[repeated]) < 0.15
     np.testing.assert_allclose(np.linalg.det(after.frames), 1, atol=1e-4)
 
 
 def test_an_orienter_before_the_representation_turns_the_patch(room):
-    pipeline, rows = untrained("flare", "spherical", "s2cnn", "max"), np.arange(0, len(room[0]), 200)
+    pipeline, rows = untrained("flare", "spherical", "s2cnn"), np.arange(0, len(room[0]), 200)
     rotation = random_rotation(np.random.default_rng(0))
     before, after = (desc3d.describe(points, rows, pipeline).descriptors for points in (room[0], room[0] @ rotation.T))
     assert np.median(relative(after, before)) < 1e-3

@@ -18,7 +18,7 @@ from desc3d.geometry import (
     random_rotation,
     voxel_centroids,
 )
-from desc3d.geometry.icp import refine
+from desc3d.geometry.icp import overlap_of, refine
 from desc3d.harmonics import row_weights
 from desc3d.interfaces import Matches
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids
@@ -132,9 +132,9 @@ def test_icp_recovers_a_small_offset(room):
     nudge = make_pose(
         np.array([[0.999, -0.04, 0], [0.04, 0.999, 0], [0, 0, 1]]) / [0.9998, 0.9998, 1], np.full(3, 0.08)
     )
-    fit = refine(scan, scan, nudge)
-    np.testing.assert_allclose(fit.pose, np.eye(4), atol=1e-3)
-    assert fit.overlap == 1
+    pose, _ = refine(scan, scan, nudge)
+    np.testing.assert_allclose(pose, np.eye(4), atol=1e-3)
+    assert overlap_of(scan, scan, pose) == 1
 
 
 def test_radius_follows_the_unit_and_ignores_strays(room):

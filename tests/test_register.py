@@ -85,3 +85,11 @@ def test_real_kitchen_fragments(reference):
     source = move(pair["points1"], turn)
     result = desc3d.register(source, reference("fragment")["points"])
     assert_right(result, pair["pose_1_to_0"] @ np.linalg.inv(turn), source, within=0.05)
+
+
+@pytest.mark.parametrize("numbers", [(6, 3), (4, 1)])
+def test_look_alike_parts_of_an_object_are_not_a_success(outside_data, numbers):
+    scene = open_dataset(outside_data / "data" / "scans" / "validation" / "stanford-bunny")[0]
+    (pair,) = (pair for pair in scene.pairs if (pair.source, pair.target) == numbers)
+    result = desc3d.register(*map(scene.cloud, numbers))
+    assert not result.success or pose_error(result.transform, pair.pose, np.zeros(3))[0] < 5

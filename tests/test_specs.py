@@ -58,6 +58,7 @@ def test_yaml_as_people_save_it(tmp_path, newline, encoding):
     ("good", "bad", "message"),
     [
         ("channels: 16", "channels: -3", "stages.1.s2cnn.channels: Input should be greater"),
+        ("channels: 16", "channels: [8, -1, 8]", "stages.1.s2cnn.channels.1: Input should be greater"),
         ("channels: 16", "channels: yes", "stages.1.s2cnn.channels: Input should be a number"),
         ("channels: 16", "chanels: 16", "stages.1.s2cnn.chanels: unknown key. Did you mean channels"),
         ("channels: 16", "channels: [1, 2]", "need 3 values"),
@@ -93,6 +94,7 @@ def test_a_bad_value_gets_its_file_and_key(tmp_path, good, bad, message):
         ("points+s2cnn", "'s2cnn' cannot follow 'points': it takes sphere.*these fit: pointnet"),
         ("pointnet+self", "'self' cannot follow 'pointnet'"),
         ("s2cnn+flare+shot", "already have frames"),
+        ("s2cnn+max", "a single number"),
         ("missing.yaml", "missing.yaml: no such file"),
     ],
 )
@@ -122,9 +124,9 @@ def test_an_untrained_pipeline_says_how_to_train_it(room):
 
 def test_swapping_a_stage_keeps_the_weights_only_if_they_still_apply():
     assert desc3d.compose("equivariant+self").ready
-    model = Path(__file__).with_name("formats") / "model-1.safetensors"
-    assert not desc3d.compose(f"{model}+points+pointnet").ready
-    assert not desc3d.compose(f"{model}+embedding").ready
+    assert not desc3d.compose("equivariant+points+pointnet").ready
+    assert desc3d.compose("equivariant+max").plan.name == "flare+spherical+s2cnn+max+folding+chamfer+contrastive"
+    assert desc3d.compose("equivariant-paper+self").plan.descriptor.size == 512
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The training loop, through Python and as a user runs it."""
 
+import shutil
 import signal
 import subprocess
 import time
@@ -156,3 +157,47 @@ def test_the_paper_preset_and_the_ablations_take_training_steps(job, tmp_path, m
 def test_a_stage_that_no_loss_reaches_is_refused(tmp_path):
     with pytest.raises(desc3d.InputError, match="depends on 'embedding'"):
         desc3d.train({"stages": ["spherical", "s2cnn", "flare", "embedding", "folding"]}, tmp_path / "m.safetensors")
+
+
+def test_a_model_is_never_trained_over_itself(desc, job, unbroken):
+    before = unbroken.read_bytes()
+    arguments = "compose", unbroken, "--train", "--data", job[1], "--steps", 1, "--force"
+    assert "is an input" in desc(*arguments, "--out", unbroken).stderr
+    assert "unbroken-retrained.safetensors" in desc(*arguments).stdout
+    assert unbroken.read_bytes() == before
+
+
+@pytest.fixture
+def unfinished(job, tmp_path, monkeypatch):
+    """Repeats a run that stopped just before it wrote its model."""
+    shutil.copytree(job[1], tmp_path / "scans")
+
+    def run(**options):
+        return desc3d.train(job[0], tmp_path / "m.safetensors", tmp_path / "scans", steps=2, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(loop, "write_atomically", lambda *_: 1 / 0)
+        run()
+    return run
+
+
+def test_a_run_finishes_without_its_best_model(unfinished, tmp_path):
+    (tmp_path / "m.run" / "best.safetensors").unlink()
+    assert unfinished().provenance["step"] == 2
+
+
+@pytest.mark.parametrize(("file", "message"), [("m.run/checkpoint.safetensors", "truncated"), ("scans/b.npy", "data")])
+def test_a_damaged_or_outdated_checkpoint_needs_force(unfinished, room, tmp_path, file, message):
+    with (tmp_path / file).open("wb") as changed:
+        np.save(changed, room[0]) if file.endswith("npy") else None
+    with pytest.raises(desc3d.InputError, match=f"{message}.*--force"):
+        unfinished()
+    assert unfinished(force=True).ready
+
+
+def test_a_bad_file_is_met_before_anything_is_written(job, room, tmp_path):
+    data = write_scene(tmp_path / "data" / "labelled", room[:2], {(1, 0): room[2]}).parent
+    np.save(data / "labels.npy", np.arange(5))
+    with pytest.raises(desc3d.InputError, match=r"labels\.npy"):
+        desc3d.train(job[0], tmp_path / "m.safetensors", data)
+    assert list(tmp_path.iterdir()) == [data]

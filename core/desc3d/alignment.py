@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from desc3d.features import Features, check_count, choose_radius, describe_scan, match
+from desc3d.features import Features, check_count, choose_radius, describe_scan, match, seeded
 from desc3d.files import as_cloud, usable
-from desc3d.geometry import Points, Scan, count_voxels, make_pose, move
-from desc3d.geometry.icp import refine
+from desc3d.geometry import Points, Scan, count_voxels, inverse, make_pose, move
+from desc3d.geometry.icp import overlap_of, refine
 from desc3d.interfaces import Matches
 from desc3d.pipelines import Device, Pipeline, Source, ready
 
 # In support radii: how near a match must end to agree with a pose, and the size of the places counted.
 _TOLERANCE = 0.25
 _PLACE = 0.5
-# Chance alone gives a pose about this many places.
-_CHANCE = 5
+# Chance alone gives a pose about this many places, even when the solver happens to find a weaker rival.
+_CHANCE = 7
+# Added to the support, so that a lead counts for little when there is little evidence.
+_DOUBT = 10
 # Shared surfaces less stiff than this can slide along each other.
 _STIFF = 0.006
+# A smaller share of both scans may be just a part that repeats, or that is symmetric.
+_SHARED = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,7 @@ def register(
     ours, theirs = (Scan(cloud.points, support, model.spec.voxel) for cloud in clouds)
 
     def described(scan: Scan) -> Features:
-        rows = model.detector.select(scan.points, check_count(keypoints), 1.0, np.random.default_rng(seed))
+        rows = model.detector.select(scan.points, check_count(keypoints), 1.0, seeded(seed))
         return describe_scan(model, scan, scan.to_cloud(scan.points[rows]), rows)
 
     def attempt(scan: Scan) -> Registration:
@@ -66,7 +70,8 @@ def register(
     result = attempt(ours)
     if not result.success and uses_normals:
         # A flat scan does not show which side its sensor was on, and the wrong one reverses its normals.
-        result = max(result, attempt(ours.from_behind()), key=lambda each: each.confidence)
+        retried = attempt(ours.from_behind())
+        result = retried if retried.success else result
     return result
 
 
@@ -79,22 +84,24 @@ def matched(source: Scan, target: Scan, ours: Features, theirs: Features, pairs:
 
 def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed: int = 0) -> Registration:
     """Solve, refine and judge. A pose is trusted if it has far more support than the best different one."""
-    rng = np.random.default_rng(seed)
+    rng = seeded(seed)
     rough = pipeline.solver.solve(matches, _TOLERANCE, rng)
     if rough is None:
         return Registration(np.eye(4), 0.0, source.radius, "too few keypoints match", len(matches))
-    fit = refine(source, target, rough)
-    residuals = _residuals(matches, fit.pose)
+    pose, stiffness = refine(source, target, rough)
+    residuals = _residuals(matches, pose)
     others = matches[residuals > 3 * _TOLERANCE]
-    support = _places(matches, fit.pose)
+    support = _places(matches, pose)
     rival = _places(others, pipeline.solver.solve(others, _TOLERANCE, rng))
 
-    confidence = max(support - rival, 0) / (support + _CHANCE)
-    reason = "ambiguous: another pose fits nearly as well" if rival > 4 * _CHANCE else "no clear overlap"
-    if fit.overlap and fit.stiffness < _STIFF:
-        confidence, reason = min(confidence, 0.5 * fit.stiffness / _STIFF), "the surfaces are free to slide"
-    rotation = fit.pose[:3, :3]
-    shift = target.to_cloud(fit.pose[:3, 3]) - rotation @ source.centre
+    confidence = max(support - max(rival, _CHANCE), 0) / (support + _DOUBT)
+    reason = "ambiguous: another pose fits nearly as well" if rival > 2 * _CHANCE else "no clear overlap"
+    overlap = overlap_of(source, target, pose)
+    confidence *= min(1, max(overlap, overlap_of(target, source, inverse(pose))) / _SHARED)
+    if overlap and stiffness < _STIFF:
+        confidence, reason = min(confidence, 0.5 * stiffness / _STIFF), "the surfaces are free to slide"
+    rotation = pose[:3, :3]
+    shift = target.to_cloud(pose[:3, 3]) - rotation @ source.centre
     return Registration(
         make_pose(rotation, shift),
         max(confidence, 0.0),
@@ -102,7 +109,7 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed
         "" if confidence >= 0.5 else reason,
         len(matches),
         int((residuals < _TOLERANCE).sum()),
-        fit.overlap,
+        overlap,
     )
 
 

@@ -1,11 +1,12 @@
 """Opening a dataset by its name or by the layout of a folder."""
 
+import hashlib
 import os
 from pathlib import Path
 
 from desc3d import registry
 from desc3d.errors import InputError, nearest_names
-from desc3d.files import CLOUD_SUFFIXES
+from desc3d.files import CLOUD_SUFFIXES, usable
 from desc3d.interfaces import Dataset
 
 Data = str | os.PathLike[str] | Dataset
@@ -28,6 +29,20 @@ def open_dataset(data: Data | None) -> Dataset:
         if kind.recognises(path):
             return kind(kind.Config(), path)
     raise InputError(f"{path} is not a folder of scans ({', '.join(CLOUD_SUFFIXES)}).")
+
+
+def survey(dataset: Dataset) -> tuple[str, str]:
+    """What a dataset holds in words, and a digest of it. Reads every file, so that a bad one is met at once."""
+    if dataset.generated:
+        return dataset_name(dataset), dataset_name(dataset) + dataset.config.model_dump_json()
+    digest, scans, pairs = hashlib.sha256(), 0, 0
+    for scene in (dataset[index] for index in range(len(dataset))):
+        for number in scene.scans:
+            digest.update(usable(scene.cloud(number)).points.tobytes())
+        for pair in scene.pairs:
+            digest.update(f"{pair.target} {pair.source}".encode() + pair.pose.tobytes())
+        scans, pairs = scans + len(scene.scans), pairs + len(scene.pairs)
+    return f"{dataset_name(dataset)} ({scans} scans, {pairs} pairs)", digest.hexdigest()
 
 
 def dataset_name(dataset: Dataset) -> str:

@@ -50,6 +50,8 @@ class Features:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Features":
+        if not Path(path).is_file():
+            raise InputError(f"{path}: no such file.")
         try:
             with np.load(path) as file:
                 version = int(file["format"])
@@ -78,7 +80,7 @@ def describe(
     finite = usable(whole)
     support = choose_radius(model.spec.radius if radius is None else radius, [finite])
     if isinstance(keypoints, Integral) and not isinstance(keypoints, bool):
-        chosen = model.detector.select(finite.points, check_count(keypoints), support, np.random.default_rng(seed))
+        chosen = model.detector.select(finite.points, check_count(keypoints), support, seeded(seed))
         indices = chosen if finite is whole else np.flatnonzero(np.isfinite(whole.points).all(1))[chosen]
     else:
         indices = checked_rows(keypoints, whole)
@@ -90,7 +92,7 @@ def choose_radius(radius: float | str | None, clouds: Any) -> float:
     if radius is None or radius == "auto":
         return pick_radius(clouds)
     try:
-        if 0 < float(radius) < math.inf:
+        if 1e-30 < float(radius) < 1e30:
             return float(radius)
     except (TypeError, ValueError):
         pass
@@ -101,6 +103,12 @@ def check_count(keypoints: Any) -> int:
     if not isinstance(keypoints, Integral) or int(keypoints) < 1:
         raise InputError(f"The number of keypoints must be a whole number from 1 up, not {keypoints!r}.")
     return int(keypoints)
+
+
+def seeded(seed: int, *streams: int) -> np.random.Generator:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"The seed must be a whole number from 0 up, not {seed!r}.")
+    return np.random.default_rng([seed, *streams])
 
 
 def checked_rows(keypoints: Any, cloud: Cloud) -> Indices:
@@ -141,6 +149,8 @@ def describe_scan(pipeline: Pipeline, scan: Scan, keypoints: Points, indices: In
 
 def match(source: Features, target: Features, device: Device = None) -> Indices:
     """(M, 2) rows of valid keypoints that are each other's nearest in descriptor space, the closest first."""
+    if not (isinstance(source, Features) and isinstance(target, Features)):
+        raise InputError("match takes the Features that describe or Features.load return.")
     if not math.isclose(source.radius, target.radius, rel_tol=1e-6):
         raise InputError(
             f"These features have different radii ({source.radius:g} and {target.radius:g}), so they cannot be"

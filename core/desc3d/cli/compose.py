@@ -40,7 +40,8 @@ def compose(
     if not train:
         return
     stem = re.sub(r"\.(ya?ml|safetensors)", "", Path(spec).name, flags=re.IGNORECASE)
-    out = out or Path(f"{stem}.safetensors")
+    from_model = ".safetensors" in spec.lower()
+    out = out or Path(f"{stem}{'-retrained' if from_model else ''}.safetensors")
     try:
         model = desc3d.train(
             pipeline,

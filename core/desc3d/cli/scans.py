@@ -70,7 +70,7 @@ def describe(
     check_output(out, force, inputs=[scan, Path(pipeline)])
     features = desc3d.describe(_read(scan), keypoints, pipeline, radius, device, seed)
     if not features.valid.any():
-        note(f"No keypoint has enough points within radius {features.radius:g}. Try --radius auto.")
+        note(f"No keypoint is valid: radius {features.radius:g} does not suit this scan's size. Try --radius auto.")
         raise typer.Exit(1)
     features.save(out, force)
     note(f"{len(features)} keypoints, {features.valid.sum()} with enough support, radius {features.radius:g}.")

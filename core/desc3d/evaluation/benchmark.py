@@ -14,7 +14,7 @@ from desc3d.datasets import Data, dataset_name, open_dataset
 from desc3d.errors import InputError
 from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right
 from desc3d.evaluation.store import Store, code_digest, digest
-from desc3d.features import Features, check_count, checked_rows, choose_radius, describe_scan, match
+from desc3d.features import Features, check_count, checked_rows, choose_radius, describe_scan, match, seeded
 from desc3d.files import usable
 from desc3d.geometry import Indices, Scan, make_pose, move, random_rotation
 from desc3d.interfaces import Pair, Scene
@@ -63,8 +63,10 @@ def evaluate(
     count = min(sample or _GENERATED_SCENES, len(dataset)) if dataset.generated else len(dataset)
     scenes = [dataset[index] for index in range(count)]
     work = [(scene, pairs) for scene in scenes if (pairs := _choose_pairs(scene, sample, overlap, seed))]
-    if not work:
+    if not any(scene.pairs for scene in scenes):
         raise InputError(f"{dataset_name(dataset)} has no pairs to evaluate. They need true poses, in a gt.log.")
+    if not work:
+        raise InputError(f"No pair is left by sample={sample} and overlap={overlap}. An overlap is from 0 to 1.")
 
     results: dict[str, list[Outcome]] = {}
     with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress) as bar:
@@ -96,7 +98,7 @@ def _choose_pairs(scene: Scene, sample: int | None, overlap: tuple[float, float]
         if any(pair.overlap is None for pair in pairs):
             raise InputError(f"{scene.name} has no overlap.tsv that covers its pairs, so none can be chosen by it.")
         pairs = [pair for pair in pairs if low <= (pair.overlap or 0) <= high]
-    return [pairs[index] for index in sorted(np.random.default_rng(seed).permutation(len(pairs))[:sample])]
+    return [pairs[index] for index in sorted(seeded(seed).permutation(len(pairs))[:sample])]
 
 
 class _Fragment:
@@ -106,7 +108,7 @@ class _Fragment:
         self.setting, self.radius = setting, radius
         self.cloud = usable(scene.cloud(number))
         self._seed = [setting.seed, zlib.crc32(scene.name.encode(errors="replace")), number]
-        self.turn = make_pose(random_rotation(np.random.default_rng([*self._seed, 1])) if setting.rotated else None)
+        self.turn = make_pose(random_rotation(seeded(*self._seed, 1)) if setting.rotated else None)
         listed = scene.keypoints.get(number) if setting.keypoints is None else None
         self._listed = None if listed is None else self._read_rows(listed)
         self.key = digest(
@@ -131,7 +133,7 @@ class _Fragment:
         pipeline, points, rows = self.setting.pipeline, move(self.cloud.points, self.turn), self._listed
         if rows is None:
             count = check_count(5000 if self.setting.keypoints is None else self.setting.keypoints)
-            rows = pipeline.detector.select(points, count, self.radius, np.random.default_rng(self._seed))
+            rows = pipeline.detector.select(points, count, self.radius, seeded(*self._seed))
         return describe_scan(pipeline, self.scan, points[rows], rows)
 
 

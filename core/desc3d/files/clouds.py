@@ -56,7 +56,9 @@ def read(path: str | os.PathLike[str]) -> Cloud:
         points = np.asarray(_READERS[suffix](path), np.float64).reshape(-1, 3)
     except Exception as error:  # the parsers fail in many ways on a damaged file
         cause = f"it has no usable {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path}: truncated, or not a valid {suffix[1:].upper()} file ({cause}).") from error
+        raise InputError(
+            f"{path}: truncated, or not a kind of {suffix[1:].upper()} file that can be read ({cause})."
+        ) from error
     finite = np.isfinite(points).all(1)
     return Cloud(points[finite], str(path), int((~finite).sum()))
 

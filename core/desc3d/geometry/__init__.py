@@ -2,7 +2,7 @@
 
 from desc3d.geometry.cloud import Cloud, Floats, Indices, Mask, Points
 from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.poses import fit_pose, make_pose, move, pose_error, random_rotation
+from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, random_rotation
 from desc3d.geometry.scan import Patches, Scan
 from desc3d.geometry.vectors import (
     Vector,
@@ -36,6 +36,7 @@ __all__ = [
     "dot",
     "extreme_axis",
     "fit_pose",
+    "inverse",
     "make_pose",
     "move",
     "pick_radius",

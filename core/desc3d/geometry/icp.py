@@ -1,7 +1,5 @@
 """Point-to-plane ICP."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -16,27 +14,31 @@ _ITERATIONS = 12
 _CONVERGED = 1e-3
 
 
-@dataclass(frozen=True)
-class Fit:
-    """`overlap` is the share of the source near the target. `stiffness` says how firmly their shared surfaces
-    resist the easiest motion: about 0 if they can slide or spin, and at most 1/3."""
-
-    pose: Points
-    overlap: float
-    stiffness: float
+def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
+    """The share of the source that the pose puts on the target."""
+    return float(
+        np.isfinite(target.tree.query(move(_sample(source), pose), distance_upper_bound=_REACHES[-1])[0]).mean()
+    )
 
 
-def refine(source: Scan, target: Scan, pose: Points) -> Fit:
-    """Improve a pose between two scans' own units. The worse a point fits its plane, the less it weighs."""
-    points = source.points[:: -(-len(source.points) // _SAMPLE)]
-    overlap = stiffness = 0.0
+def _sample(scan: Scan) -> Points:
+    return scan.points[:: -(-len(scan.points) // _SAMPLE)]
+
+
+def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
+    """Improve a pose between two scans' own units. The worse a point fits its plane, the less it weighs.
+
+    Also returns how firmly the shared surfaces resist the easiest motion: about 0 if they can slide or spin, and at
+    most 1/3.
+    """
+    points, stiffness = _sample(source), 0.0
     for reach in _REACHES:
         for _ in range(_ITERATIONS):
             moved = move(points, pose)
             distances, nearest = target.tree.query(moved, distance_upper_bound=reach)
             near = np.isfinite(distances)
             if near.sum() < 6:
-                return Fit(pose, 0.0, 0.0)
+                return pose, 0.0
             moved, normals = moved[near], target.normals[nearest[near]].astype(np.float64)
             residuals = np.einsum("ij,ij->i", target.points[nearest[near]] - moved, normals)
             weights = 1 / (1 + (3 * residuals / reach) ** 2) ** 2
@@ -49,7 +51,7 @@ def refine(source: Scan, target: Scan, pose: Points) -> Fit:
             step = np.linalg.solve(hessian + 1e-4 * np.eye(6), weighted @ residuals)
             turn = Rotation.from_rotvec(step[:3] / extent).as_matrix()
             pose = make_pose(turn, centre + step[3:] - turn @ centre) @ pose
-            overlap, stiffness = float(near.mean()), float(np.linalg.eigvalsh(hessian)[0])
+            stiffness = float(np.linalg.eigvalsh(hessian)[0])
             if np.linalg.norm(step) < _CONVERGED:
                 break
-    return Fit(pose, overlap, stiffness)
+    return pose, stiffness

@@ -14,6 +14,10 @@ def make_pose(rotation: Points | None = None, translation: Points | None = None)
     return pose
 
 
+def inverse(pose: Points) -> Points:
+    return make_pose(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+
+
 def move(points: Points, pose: Points) -> Points:
     """(N, 3) points under a pose."""
     return np.asarray(points @ pose[:3, :3].T + pose[:3, 3])

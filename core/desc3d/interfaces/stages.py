@@ -20,7 +20,7 @@ class Representation(Stage):
     """Turns each keypoint's surroundings into a tensor. Implement `gives` and `forward`."""
 
     kind = "representation"
-    # Whether it has parameters, so that its output changes during training.
+    # Whether it has parameters, so that its output changes during training and must not be cached.
     learns: ClassVar[bool] = False
     # The support radius, in metres, of a spec that names none. None picks it from the data.
     radius: ClassVar[float | None] = None

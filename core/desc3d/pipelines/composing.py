@@ -1,11 +1,13 @@
 """A pipeline from whatever names one: a preset, a shorthand, a YAML file or a model file."""
 
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
+from pydantic import BaseModel
 
 from desc3d import registry
 from desc3d.compute import pick_device
@@ -72,7 +74,7 @@ def build(plan: Plan, device: Device, name: str | None = None, model: Model | No
             pipeline.load_state_dict(model.weights)
         except RuntimeError as error:
             raise InputError(f"{name}: its weights do not fit its spec: {' '.join(str(error).split())}") from error
-        pipeline.ready, pipeline.provenance = True, model.provenance
+        pipeline.ready, pipeline.provenance, pipeline.file = True, model.provenance, model.file
     return pipeline.to(chosen).train(model is None)
 
 
@@ -132,12 +134,20 @@ def _swapped(plan: Plan, names: list[str], source: str) -> Plan:
             parts.append(new)
             in_place = in_place and new.kind not in STAGE_KINDS
         elif parts[place].name != new.name:
-            parts[place] = new
+            parts[place] = _inheriting(new, parts[place])
     spec = plan.spec.model_copy(update=_spec_of(parts))
+    inherited = {loss.name for loss in plan.losses} - set(names)
     try:
-        return resolve(spec, source, ordered=in_place)
+        return resolve(spec, source, ordered=in_place, optional=inherited)
     except InputError:
-        return resolve(spec, source, ordered=False)
+        return resolve(spec, source, ordered=False, optional=inherited)
+
+
+def _inheriting(new: Part, old: Part) -> Part:
+    """The new component with the old one's values for the parameters that both inherit, such as a loss's weight."""
+    base = next(config for config in type(new.config).__mro__ if isinstance(old.config, config))
+    shared = {name: getattr(old.config, name) for name in cast(BaseModel, base).model_fields}
+    return replace(new, config=new.config.model_copy(update=shared))
 
 
 def _learned(plan: Plan) -> list[Part]:

@@ -25,6 +25,7 @@ class Model:
     spec: Spec
     weights: dict[str, Tensor]
     provenance: dict[str, Any]
+    file: Path
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: dict[str, Any], replace: bool) -> None:
@@ -74,4 +75,4 @@ def read_model(path: Path) -> Model:
         if name not in installed:
             remedy = "register it with desc3d.registry.add" if origin == registry.SCRIPT else f"install {origin}"
             raise InputError(f"{path} needs the component '{name}'; {registry.failures().get(origin, remedy)}.")
-    return Model(validated(Spec, header["spec"], str(path)), weights, header.get("provenance", {}))
+    return Model(validated(Spec, header["spec"], str(path)), weights, header.get("provenance", {}), path)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -16,7 +17,7 @@ class Pipeline(nn.Module):
     """Stages and losses, built from a plan with weights drawn from its seed.
 
     `ready` says whether it may describe: it has trained weights, or needs none. Set it yourself after
-    training in a loop of your own. `provenance` records how the weights were trained.
+    training in a loop of your own. `provenance` records how the weights were trained, and `file` where they were read.
     """
 
     # Empty, and there to follow `.to(device)` when there are no parameters.
@@ -32,6 +33,7 @@ class Pipeline(nn.Module):
             self.losses = _build(plan.losses)
         self.detector: Detector = plan.detector.component(plan.detector.config)
         self.solver: Solver = plan.solver.component(plan.solver.config)
+        self.file: Path | None = None
         self.provenance: dict[str, Any] = {}
         self.ready = not any(list(stage.parameters()) for stage in self.stages_for(["descriptors"]))
         self.register_buffer("_anchor", torch.empty(0), persistent=False)

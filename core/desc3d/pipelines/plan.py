@@ -1,6 +1,6 @@
 """From a spec to a plan: filled in, ordered and wired from the components' declarations alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
@@ -67,10 +67,11 @@ def part_for(use: Use, kinds: Sequence[str], source: str, *place: str | int) -> 
     return Part(entry, component, validated(component.Config, use.parameters, source, *place, use.name))
 
 
-def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True) -> Plan:
+def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, optional: Collection[str] = ()) -> Plan:
     """Check and wire a spec. `source` names it in errors.
 
     Unless `ordered`, the stages may run in any order that fits. Unless `fill`, no stage or loss is added.
+    The losses named in `optional` are left out if they do not fit.
     """
     written = [part_for(use, STAGE_KINDS, source, "stages", index) for index, use in enumerate(spec.stages)]
     losses = [part_for(Use.of(*loss), ["loss"], source, "losses") for loss in spec.losses.items()]
@@ -78,8 +79,10 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True) ->
     losses += [part for part in added if part.kind == "loss"]
     added = [part for part in added if part.kind != "loss"]
     orders = _orders(written, added) if ordered else _orders([], written + added)
-    stages, losses, flow = _first_that_fits(list(orders), losses, source)
+    stages, losses, flow = _first_that_fits(list(orders), losses, source, optional)
 
+    if flow.port(flow.latest).size < 2 and "scores" not in flow.ports:
+        raise InputError(f"{source}: its descriptor is a single number. Give the stages more channels, in a YAML spec.")
     wanted = {part.component.needs for part in losses} - {Needs.PATCHES}
     if len(wanted) > 1:
         raise InputError(f"{source}: its losses need batches of both {' and '.join(sorted(wanted))}.")
@@ -150,7 +153,9 @@ def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:
         yield sorted(candidate, key=lambda part: not (part.kind == "orienter" and part in free))
 
 
-def _first_that_fits(orders: list[list[Part]], losses: list[Part], source: str) -> tuple[list[Part], list[Part], Flow]:
+def _first_that_fits(
+    orders: list[list[Part]], losses: list[Part], source: str, optional: Collection[str]
+) -> tuple[list[Part], list[Part], Flow]:
     refusals = []
     for order in orders:
         flow, placed = Flow(), list[Part]()
@@ -158,6 +163,8 @@ def _first_that_fits(orders: list[list[Part]], losses: list[Part], source: str) 
             try:
                 wiring = part.component.wire(part.config, flow)
             except MismatchError as error:
+                if part.name in optional:
+                    continue
                 refusals.append((placed, part, flow, error))
                 break
             placed.append(replace(part, wiring=wiring))

@@ -75,7 +75,8 @@ def validated(model: type[Model], written: Any, source: str, *place: str | int) 
         return model.model_validate(written)
     except ValidationError as error:
         # A mistyped key also leaves the right one missing, and is the better thing to report.
-        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        # Of a union's branches, the one that got deepest is the one that was meant.
+        problem = min(error.errors(), key=lambda each: (each["type"] != "extra_forbidden", -len(each["loc"])))
         keys: list[str | int] = []
         holder: Any = model
         # pydantic adds the names of a union's branches, which are no keys of the user's.

@@ -40,7 +40,12 @@ class Run:
     def resume(self, pipeline: Pipeline, optimiser: Optimiser, discard_other: bool) -> None:
         if not self.checkpoint.exists():
             return
-        tensors, header = read_tensors(self.checkpoint)
+        try:
+            tensors, header = read_tensors(self.checkpoint)
+        except InputError as error:
+            if discard_other:
+                return
+            raise InputError(f"{error} Start again with --force.") from error
         changed = [key for key, value in self.identity.items() if header.get("identity", {}).get(key) != value]
         if changed and discard_other:
             return
@@ -55,4 +60,4 @@ class Run:
 
         pipeline.load_state_dict(part("model/"))
         optimiser.restore(part("optimiser/"))
-        self.step, self.best_loss = header["step"], header["best_loss"]
+        self.step, self.best_loss = header["step"], header["best_loss"] if self.best.exists() else math.inf

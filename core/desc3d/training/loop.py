@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from rich.progress import Progress
 from tensorboardX import SummaryWriter
 
-from desc3d.datasets import Data, dataset_name, open_dataset
+from desc3d.datasets import Data, dataset_name, open_dataset, survey
 from desc3d.errors import InputError
 from desc3d.files import check_output, write_atomically
+from desc3d.interfaces import Needs
 from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
 from desc3d.pipelines.memory import check_memory
 from desc3d.pipelines.plan import resolve
@@ -49,8 +51,8 @@ def train(
     out = Path(out)
     if out.suffix != ".safetensors":
         raise InputError(f"{out}: the name of a model file must end in .safetensors.")
-    check_output(out, force)
     start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
+    check_output(out, force, inputs=[start.file] if start.file else [])
     learner = with_settings(start, radius, settings)
     check_memory(learner.plan, learner.device, training=True)
     _check_trainable(learner)
@@ -58,6 +60,7 @@ def train(
         learner.load_state_dict(start.state_dict())
     sources = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
     datasets = [open_dataset(source) for source in sources or [None]]
+    contents, digests = zip(*map(survey, datasets), strict=True)
     samplers = [Sampler(learner.plan, datasets, learner.device, held_out) for held_out in (False, True)]
     samplers[0].batch(0)  # unusable data is refused before anything is written
 
@@ -67,14 +70,18 @@ def train(
         learner.provenance["started_from"] = start.provenance
     identity = {
         "settings": learner.spec.model_dump(mode="json"),
-        "data": [str(each.path.resolve()) if each.path else dataset_name(each) for each in datasets],
+        "data": list(digests),
         "initial weights": learner.fingerprint(),
     }
     run = Run(out.with_suffix(".run"), identity)
-    with _locked(run.folder):
+    with _locked(run.folder), progress_bar(progress) as bar:
+        bar.console.print(f"Training from {'its' if fine_tune else 'fresh'} weights on {', '.join(contents)}.")
         optimiser = Optimiser(learner)
         run.resume(learner, optimiser, discard_other=force)
-        _take_steps(learner, optimiser, run, samplers[0], samplers[1], progress)
+        _take_steps(learner, optimiser, run, samplers[0], samplers[1], bar)
+        if not run.best.exists():  # taken away since it was written
+            run.best_loss = math.inf
+            _validate(learner, samplers[1], run)
         write_atomically(out, run.best.read_bytes(), force)
         run.checkpoint.unlink()
         run.best.unlink()
@@ -92,7 +99,10 @@ def with_settings(pipeline: Pipeline, radius: float | str | None, settings: dict
 
 def _check_trainable(learner: Pipeline) -> None:
     """A stage that no loss depends on would keep its random weights, in a model that looks trained."""
-    reached = learner.stages_for(field for loss in learner.plan.losses for field in loss.component.reads)
+    losses = [loss for loss in learner.plan.losses if loss.config.weight]
+    reached = learner.stages_for(field for loss in losses for field in loss.component.reads)
+    if learner.plan.needs == Needs.PAIRS and learner.spec.train.batch == 1:
+        raise InputError("A loss on pairs needs a batch of at least 2, so that there are negatives.")
     if not any(list(stage.parameters()) for stage in reached):
         raise InputError(f"{learner.name} has nothing to train.")
     for part, stage in zip(learner.plan.stages, learner.stages.values(), strict=True):
@@ -101,12 +111,12 @@ def _check_trainable(learner: Pipeline) -> None:
 
 
 def _take_steps(
-    learner: Pipeline, optimiser: Optimiser, run: Run, training: Sampler, validation: Sampler, progress: bool
+    learner: Pipeline, optimiser: Optimiser, run: Run, training: Sampler, validation: Sampler, bar: Progress
 ) -> None:
     settings = learner.spec.train
     saved = time.monotonic()
     log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10)
-    with closing(log), progress_bar(progress) as bar:
+    with closing(log):
         task = bar.add_task("training", total=settings.steps, completed=run.step)
         if run.step:
             bar.console.print(f"Resuming at step {run.step}.")

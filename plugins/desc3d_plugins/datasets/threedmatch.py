@@ -9,6 +9,7 @@ import numpy as np
 from desc3d.files import CLOUD_SUFFIXES
 from desc3d.geometry import Points
 from desc3d.interfaces import Dataset, InputError, Pair, Scene
+from desc3d_plugins.datasets.folder import scans_below
 
 _NUMBERED = re.compile(r"cloud_bin_(\d+)")
 
@@ -24,7 +25,12 @@ class ThreeDMatch(Dataset):
 
     def __init__(self, config: Dataset.Config, path: Path) -> None:
         super().__init__(config, path)
-        self.scenes = [_read_scene(log, folder) for log, folder in _find_scenes(path)]
+        found = _find_scenes(path)
+        self.scenes = [_read_scene(log, folder) for log, folder in found]
+        # Scans without a log are still there to be trained on.
+        known = {folder for _, folder in found}
+        if others := [scan for scan in scans_below(path.absolute()) if not known.intersection(scan.parents)]:
+            self.scenes.append(Scene(f"{path} (unlabelled)", dict(enumerate(others))))
 
     @classmethod
     def recognises(cls, path: Path) -> bool:
@@ -66,7 +72,7 @@ def _read_scene(log: Path, folder: Path) -> Scene:
     pairs = [Pair(*key, pose, information.get(key), overlaps.get(key)) for key, pose in poses.items()]
     for pair in pairs:
         rotation = pair.pose[:3, :3]
-        if not np.allclose(rotation @ rotation.T, np.eye(3), atol=0.05):
+        if not (np.isfinite(pair.pose).all() and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.05)):
             raise InputError(f"{log}: the pose of pair {pair.target} {pair.source} is not rigid.")
         if missing := {pair.target, pair.source} - scans.keys():
             raise InputError(f"{log} names cloud_bin_{min(missing)}, which is not in {folder}.")

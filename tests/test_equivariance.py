@@ -66,10 +66,10 @@ def test_descriptors_ignore_rotation_and_point_order(room, pipeline, seed):
     rotation, order, rows = random_rotation(rng), rng.permutation(len(room[0])), np.arange(0, len(room[0]), 60)
     before = desc3d.describe(room[0], rows, pipeline)
     after = desc3d.describe(room[0][order] @ rotation.T, np.argsort(order)[rows], pipeline)
-    # On a symmetric patch a code has several equal peaks, and its frame may take another of them.
-    repeated = np.abs(after.frames - rotation @ before.frames).max((1, 2)) < 0.1
-    assert repeated.mean() > 0.5
-    assert np.median(relative(after.descriptors, before.descriptors)[repeated]) < 0.15
+    # ReLU on a grid is only nearly equivariant. A frame read from the code takes on that error, and adds to it.
+    limit = 0.2 if "self" in pipeline else 0.15
+    assert np.median(relative(after.descriptors, before.descriptors)) < limit
+    assert np.median(np.abs(after.frames - rotation @ before.frames).max((1, 2))) < 0.1
     np.testing.assert_allclose(np.linalg.det(after.frames), 1, atol=1e-4)
 
 

@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 import desc3d
-from timing import finish, report, seconds
+from timing import baseline_factor, finish, report, seconds
 
 BATCH = 4
-# Seconds a patch, forward and forward with backward, on a core whose float32 `mm` runs at 100 GFLOP/s.
+# Seconds a patch, forward and forward with backward.
 BASELINE = 2.7, 7.9
 
 
@@ -40,9 +40,8 @@ ours = per_patch(desc3d.compose("equivariant-paper").stages["s2cnn_0"], repeats=
 if find_spec("s2cnn"):
     peer, theirs = "s2cnn", per_patch(library_encoder(), repeats=1)
 else:
-    square = torch.rand(2048, 2048)
-    gigaflops = 2 * 2048**3 / seconds(lambda: square @ square) / 1e9
-    peer, theirs = "s2cnn's stated baseline", [time * 100 / gigaflops for time in BASELINE]
+    factor = baseline_factor()
+    peer, theirs = "s2cnn's stated baseline", [time * factor for time in BASELINE]
 steps = {"forward": (ours[0], theirs[0]), "forward and backward": (ours[1], theirs[1])}
 steps["backward alone"] = ours[1] - ours[0], theirs[1] - theirs[0]
 for step, (own, other) in steps.items():

@@ -4,6 +4,8 @@ import sys
 import time
 from statistics import median
 
+import torch
+
 _missed = []
 
 
@@ -15,6 +17,12 @@ def seconds(work, repeats=5, warm_up=1):
         work()
         times.append(time.perf_counter() - start)
     return median(times[warm_up:])
+
+
+def baseline_factor():
+    """Stated baselines are for a core whose float32 `mm` runs at 100 GFLOP/s. This scales them to the present one."""
+    square = torch.rand(2048, 2048)
+    return seconds(lambda: square @ square) / (2 * 2048**3 / 100e9)
 
 
 def report(what, value, unit, at_least=None, under=None):

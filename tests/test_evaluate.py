@@ -36,6 +36,7 @@ def test_figures_are_averaged_over_scenes():
     summary = Report({"big": big, "small": [Outcome(0, 2, 0.5, True, True)]}).summary()
     assert summary["mean"]["feature_match_recall"] == pytest.approx((200 / 3 + 100) / 2)
     assert summary["pooled"]["feature_match_recall"] == 75
+    assert [summary["curve"][t] for t in ("0.04", "0.05", "0.20")] == pytest.approx([100, 250 / 3, 200 / 3])
     assert (summary["mean"]["registration_recall"], summary["pooled"]["right_claimed"]) == (75, 50)
 
 
@@ -70,7 +71,13 @@ def test_only_what_is_missing_is_computed(data, tmp_path, described, room):
     assert run() == whole and not described
     run(inlier_distance=0.2)
     assert not described
-    for change in {"untrained": True}, {"rotated": True}, {"radius": 0.4}, {"pipeline": "equivariant+self"}:
+    for change in (
+        {"untrained": True},
+        {"rotated": True},
+        {"keep": 0.5},
+        {"radius": 0.4},
+        {"pipeline": "equivariant+self"},
+    ):
         run(**change)
         assert len(described) == 3
     write_scene(data / "room", [room[1], room[0], move(room[1], room[2])], {(0, 1): room[2], (0, 2): np.eye(4)})
@@ -78,10 +85,12 @@ def test_only_what_is_missing_is_computed(data, tmp_path, described, room):
     assert len(described) == 1
 
 
-def test_official_keypoint_lists_are_used(data, tmp_path, described):
+@pytest.mark.parametrize(("stem", "gap"), [("cloud_bin", ""), ("Hokuyo", "_")])
+def test_official_keypoint_lists_are_used(data, tmp_path, described, stem, gap):
     (data / "room" / "01_Keypoints").mkdir()
     for number in range(3):
-        (data / "room" / "01_Keypoints" / f"cloud_bin_{number}Keypoints.txt").write_text("0\r\n7\r\n3\r\n")
+        (data / "room" / f"cloud_bin_{number}.ply").rename(data / "room" / f"{stem}_{number}.ply")
+        (data / "room" / "01_Keypoints" / f"{stem}_{number}{gap}Keypoints.txt").write_text("0\r\n7\r\n3\r\n")
     desc3d.evaluate("equivariant", data, cache=tmp_path / "cache")
     assert [rows.tolist() for rows in described] == [[0, 7, 3]] * 3
 
@@ -90,7 +99,7 @@ def test_official_keypoint_lists_are_used(data, tmp_path, described):
     ("damage", "message"),
     [
         (lambda scene: (scene / "gt.log").write_text("0 1 3\n1 0 0"), "gt.log: truncated"),
-        (lambda scene: (scene / "cloud_bin_2.ply").unlink(), "names cloud_bin_2"),
+        (lambda scene: (scene / "cloud_bin_2.ply").unlink(), "names scan 2"),
         (lambda scene: (scene / "gt.log").unlink(), "no pairs to evaluate"),
     ],
 )
@@ -106,3 +115,12 @@ def test_the_real_benchmarks_have_their_published_pairs(outside_data, folder, pa
     assert len(scenes) == 8
     assert sum(len(scene.pairs) for scene in scenes) == pairs
     assert sum(pose_counts(pair) for scene in scenes for pair in scene.pairs) == counted
+
+
+def test_a_sparse_scan_keeps_its_keypoints(data, tmp_path, monkeypatch, room):
+    calls, original = [], benchmark.describe_scan
+    monkeypatch.setattr(benchmark, "describe_scan", lambda *given: calls.append(given) or original(*given))
+    desc3d.evaluate("equivariant", data, keep=0.25, keypoints=500, radius=0.3, poses=False, cache=tmp_path / "cache")
+    _, scan, keypoints, _ = calls[0]
+    assert len(scan.points) == pytest.approx(500 + (len(room[0]) - 500) / 4, rel=0.05)
+    assert scan.tree.query(scan.to_local(keypoints))[0].max() < 1e-9

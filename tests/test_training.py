@@ -146,8 +146,10 @@ def test_validation_scans_are_held_out(tmp_path):
         assert 9 in validation and not training & validation
 
 
-@pytest.mark.parametrize("spec", ["equivariant-paper", *sorted(EXAMPLES.glob("*.yaml"))], ids=lambda s: Path(s).stem)
-def test_the_paper_preset_and_the_ablations_take_training_steps(job, tmp_path, monkeypatch, spec):
+@pytest.mark.parametrize(
+    "spec", ["equivariant-paper", "multiview-paper", *sorted(EXAMPLES.glob("*.yaml"))], ids=lambda s: Path(s).stem
+)
+def test_the_paper_presets_and_the_ablations_take_training_steps(job, tmp_path, monkeypatch, spec):
     monkeypatch.setattr(loop, "_VALIDATION_BATCHES", 1)
     trained = desc3d.train(spec, tmp_path / "m.safetensors", job[1], steps=2, batch=2)
     for (name, before), after in zip(desc3d.compose(spec).named_parameters(), trained.parameters(), strict=True):

@@ -28,6 +28,13 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     return chosen
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device computes in bfloat16 itself. Emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def thread_count() -> int:
     """Kernels use as many threads as torch does, so one setting governs both."""
     return torch.get_num_threads()

@@ -19,7 +19,7 @@ from desc3d.errors import InputError, nearest_names
 GROUP = "desc3d"
 SCRIPT = "a script"  # the origin of a component that no distribution offers
 STAGE_KINDS = ("representation", "encoder", "pooler", "head", "orienter", "decoder")
-COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset")
+COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset", "importer")
 KINDS = (*COMPONENT_KINDS, "preset")
 
 hookimpl = pluggy.HookimplMarker(GROUP)

@@ -7,6 +7,7 @@ import typer
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
+from desc3d.cli.importing import import_checkpoint
 from desc3d.cli.plugins import plugins
 from desc3d.cli.scans import describe, register
 from desc3d.errors import InputError
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 for command in (register, describe, compose, evaluate, plugins, demo):
     app.command()(command)
+app.command("import")(import_checkpoint)
 
 
 def main() -> None:

@@ -23,6 +23,12 @@ def evaluate(
     spec: SpecArgument,
     data: Annotated[str, typer.Option(help="A scene, or a folder of scenes, in the 3DMatch layout.")],
     rotated: Annotated[bool, typer.Option("--rotated", help="Turn every scan at random.")] = False,
+    keep: Annotated[
+        float, typer.Option(min=0, max=1, help="Keep this share of the points beside the keypoints.")
+    ] = 1.0,
+    curve: Annotated[
+        bool, typer.Option("--curve", help="Also print recall against the inlier-ratio threshold.")
+    ] = False,
     sample: Annotated[int | None, typer.Option(min=1, help="Use only this many pairs of each scene.")] = None,
     overlap: Annotated[tuple[float, float], typer.Option(help="Use only pairs in this range.")] = (0.0, 1.0),
     keypoints: Annotated[int | None, typer.Option(min=1, help="Default: the official lists, or 5000.")] = None,
@@ -40,6 +46,7 @@ def evaluate(
         spec,
         data,
         rotated=rotated,
+        keep=keep,
         sample=sample,
         overlap=overlap,
         keypoints=keypoints,
@@ -66,3 +73,6 @@ def evaluate(
         for name, row in rows
     ]
     print_table([["scene", "pairs", *(_COLUMNS[key] for key in keys)], *lines], numbers=True)
+    if curve:
+        typer.echo()
+        print_table([("threshold", "FMR"), *((t, f"{fmr:.1f}") for t, fmr in summary["curve"].items())], numbers=True)

@@ -34,6 +34,7 @@ class _Setting:
     key: str
     keypoints: int | None
     rotated: bool
+    keep: float
     seed: int
 
 
@@ -42,6 +43,7 @@ def evaluate(
     data: Data,
     *,
     rotated: bool = False,
+    keep: float = 1.0,
     sample: int | None = None,
     overlap: tuple[float, float] = (0.0, 1.0),
     keypoints: int | None = None,
@@ -70,8 +72,10 @@ def evaluate(
 
     results: dict[str, list[Outcome]] = {}
     with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress) as bar:
-        key = digest(model.fingerprint(), model.spec.detector, code_digest(model), model.device.type)
-        setting = _Setting(model, store, key, keypoints, rotated, seed)
+        key = digest(
+            model.fingerprint(), model.spec.detector, model.spec.precision, code_digest(model), model.device.type, keep
+        )
+        setting = _Setting(model, store, key, keypoints, rotated, keep, seed)
         bar.console.print(f"Keeping descriptors and results in {store.folder}")
         task = bar.add_task("", total=sum(len(pairs) for _, pairs in work))
         for scene, pairs in work:
@@ -122,19 +126,26 @@ class _Fragment:
             raise InputError(f"{path}: {error}") from error
 
     @cached_property
+    def rows(self) -> Indices:
+        if self._listed is not None:
+            return self._listed
+        count = check_count(5000 if self.setting.keypoints is None else self.setting.keypoints)
+        points = move(self.cloud.points, self.turn)
+        return self.setting.pipeline.detector.select(points, count, self.radius, seeded(*self._seed))
+
+    @cached_property
     def scan(self) -> Scan:
-        return Scan(move(self.cloud.points, self.turn), self.radius, self.setting.pipeline.spec.voxel)
+        kept = seeded(*self._seed, 2).random(len(self.cloud)) < self.setting.keep
+        kept[self.rows] = True
+        return Scan(move(self.cloud.points[kept], self.turn), self.radius, self.setting.pipeline.spec.voxel)
 
     @cached_property
     def features(self) -> Features:
         return self.setting.store.features(self.key, self._describe)
 
     def _describe(self) -> Features:
-        pipeline, points, rows = self.setting.pipeline, move(self.cloud.points, self.turn), self._listed
-        if rows is None:
-            count = check_count(5000 if self.setting.keypoints is None else self.setting.keypoints)
-            rows = pipeline.detector.select(points, count, self.radius, seeded(*self._seed))
-        return describe_scan(pipeline, self.scan, points[rows], rows)
+        keypoints = move(self.cloud.points[self.rows], self.turn)
+        return describe_scan(self.setting.pipeline, self.scan, keypoints, self.rows)
 
 
 def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, judged: bool) -> Outcome:

@@ -64,7 +64,12 @@ class Report:
         rows = {name: _summarise(outcomes) for name, outcomes in self.scenes.items()}
         pooled = _summarise([outcome for outcomes in self.scenes.values() for outcome in outcomes])
         mean = {key: _mean(row[key] for row in rows.values()) for key in pooled} | {"pairs": pooled["pairs"]}
-        return {"scenes": rows, "mean": mean, "pooled": pooled}
+        return {"scenes": rows, "mean": mean, "pooled": pooled, "curve": self.curve()}
+
+    def curve(self) -> dict[str, float]:
+        """Feature-match recall, as a mean over scenes, at each inlier-ratio threshold from 0.01 to 0.2."""
+        ratios = [np.array([each.inlier_ratio for each in outcomes]) for outcomes in self.scenes.values()]
+        return {f"{t:.2f}": float(100 * np.mean([(own > t).mean() for own in ratios])) for t in np.arange(1, 21) / 100}
 
 
 def _summarise(outcomes: Sequence[Outcome]) -> Row:

@@ -4,6 +4,7 @@ from desc3d.geometry.cloud import Cloud, Floats, Indices, Mask, Points
 from desc3d.geometry.neighbours import Neighbours
 from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, random_rotation
 from desc3d.geometry.scan import Patches, Scan
+from desc3d.geometry.sensor import spread_directions
 from desc3d.geometry.vectors import (
     Vector,
     add,
@@ -43,6 +44,7 @@ __all__ = [
     "pose_error",
     "random_rotation",
     "scaled",
+    "spread_directions",
     "tangent",
     "voxel_centroids",
     "write_frame",

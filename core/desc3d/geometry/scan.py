@@ -1,9 +1,10 @@
 """A cloud made ready for a pipeline, and the patches around its keypoints."""
 
+from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,6 +14,8 @@ from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals
 from desc3d.geometry.sensor import locate_sensor
 from desc3d.geometry.voxels import thin
+
+Derived = TypeVar("Derived")
 
 # Thinning adds noise, so a cloud is thinned only if the average point's voxel holds more than this.
 _CROWDED = 2.7
@@ -33,6 +36,7 @@ class Scan:
             local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
         self.grid = Grid(local)
         self.points = self.grid.points
+        self._derived: dict[Hashable, Any] = {}
 
     def to_local(self, points: Points) -> Points:
         return np.ascontiguousarray((points - self.centre) / self.radius)
@@ -52,6 +56,12 @@ class Scan:
         sensor = locate_sensor(self.points, normals, origin)
         normals[np.einsum("ij,ij->i", normals, sensor - self.points) < 0] *= -1
         return normals
+
+    def derived(self, key: Hashable, make: Callable[["Scan"], Derived]) -> Derived:
+        """Something that a stage works out from the points once, and finds again under `key`."""
+        if key not in self._derived:
+            self._derived[key] = make(self)
+        return cast(Derived, self._derived[key])
 
     def from_behind(self) -> "Scan":
         """The same scan with its normals reversed."""

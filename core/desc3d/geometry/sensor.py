@@ -46,13 +46,13 @@ def locate_sensor(points: Points, normals: Floats, origin: Points) -> Points:
     excess = misfit(away[None])[0] - margin if distance < _FURTHEST else math.inf
     if excess <= 0:
         return origin
-    places = np.concatenate([radius * _directions(count) for radius, count in _SHELLS])
+    places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])
     scores = misfit(places)
     return origin if excess <= scores.min() else centroid + extent * places[scores.argmin()]
 
 
-def _directions(count: int) -> Points:
-    """Evenly spread unit vectors, on a Fibonacci spiral."""
+def spread_directions(count: int) -> Points:
+    """Evenly spread unit vectors, on a Fibonacci spiral from +z down."""
     steps = np.arange(count) + 0.5
     z, angle = 1 - 2 * steps / count, np.pi * (3 - math.sqrt(5)) * steps
     return np.stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z], 1)

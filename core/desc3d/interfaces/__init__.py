@@ -1,7 +1,7 @@
 """The classes that a plugin builds on."""
 
 from desc3d.errors import InputError, MismatchError
-from desc3d.interfaces.around import Dataset, Detector, Matches, Pair, Scene, Solver
+from desc3d.interfaces.around import Dataset, Detector, Importer, Matches, Pair, Scene, Solver
 from desc3d.interfaces.batch import Batch, Needs
 from desc3d.interfaces.component import Component, Group, Stage
 from desc3d.interfaces.orienter import Orienter
@@ -18,6 +18,7 @@ __all__ = [
     "Flow",
     "Group",
     "Head",
+    "Importer",
     "InputError",
     "Layout",
     "Loss",

@@ -1,4 +1,4 @@
-"""The components around a pipeline: where keypoints, poses and training data come from."""
+"""The components around a pipeline: where keypoints, poses, training data and others' weights come from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from torch import Tensor
 
 from desc3d.files import read
 from desc3d.geometry import Cloud, Floats, Indices, Points
@@ -103,4 +104,19 @@ class Dataset(Component):
 
     def __getitem__(self, index: int) -> Scene:
         """The same scene for the same index, every time."""
+        raise NotImplementedError
+
+
+class Importer(Component):
+    """Reads another program's checkpoint as the weights of the preset named in `pipeline`."""
+
+    kind = "importer"
+    pipeline: ClassVar[str]
+
+    @classmethod
+    def recognises(cls, files: Sequence[Path]) -> bool:
+        raise NotImplementedError
+
+    def weights(self, files: Sequence[Path]) -> dict[str, Tensor]:
+        """The tensors, keyed as in the state dict of `Pipeline.stages`. Never runs pickled code."""
         raise NotImplementedError

@@ -59,6 +59,8 @@ class Stage(Component, nn.Module):
 
     # The layouts that it accepts as its main input.
     takes: ClassVar[tuple[Layout, ...]] = tuple(Layout)
+    # Whether it may run under autocast, when the spec's precision is bfloat16.
+    takes_bfloat16: ClassVar[bool] = False
 
     def __init__(self, config: Any, wiring: Wiring) -> None:
         nn.Module.__init__(self)

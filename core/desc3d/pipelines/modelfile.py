@@ -52,6 +52,11 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise InputError(f"{path} is not a desc3d model: it holds another program's tensors.") from error
 
 
+def check_model_name(path: Path) -> None:
+    if path.suffix != ".safetensors":
+        raise InputError(f"{path}: the name of a model file must end in .safetensors.")
+
+
 def save_model(pipeline: Pipeline, path: str | Path, replace: bool = False) -> None:
     if not pipeline.ready:
         raise InputError(f"{pipeline.name} has no trained weights to save.")

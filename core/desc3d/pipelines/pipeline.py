@@ -8,6 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from desc3d.compute import has_bfloat16
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
 from desc3d.pipelines.plan import Part, Plan
 from desc3d.pipelines.spec import Spec
@@ -72,10 +73,17 @@ class Pipeline(nn.Module):
     def forward(self, batch: Batch, fields: Iterable[str] = ("descriptors",)) -> Batch:
         """Add the given fields to the batch. `descriptors` ends up flat, as (K, D)."""
         fields = set(fields)
+        mixed = self.spec.precision == "bfloat16" and has_bfloat16(self.device)
         for stage in self.stages_for(fields):
-            stage.run(batch)
+            if mixed and stage.takes_bfloat16:
+                with torch.autocast(self.device.type, torch.bfloat16):
+                    stage.run(batch)
+            else:
+                batch.update({name: batch[name].float() for name in stage.wiring.reads})
+                stage.run(batch)
+        batch.update({name: batch[name].float() for name in fields & batch.keys()})
         if "descriptors" in fields:
-            batch["descriptors"] = batch[str(self.plan.flow.latest)].flatten(1)
+            batch["descriptors"] = batch[str(self.plan.flow.latest)].flatten(1).float()
         if "target" in fields:
             batch["target"] = self._target(batch)
         return batch

@@ -45,6 +45,7 @@ class Use(Settings):
 class Training(Settings):
     steps: int = Field(3000, ge=1)
     batch: int | None = Field(None, ge=1, description="patches, pairs or shapes, as the losses need")
+    sources: int = Field(4, ge=1, le=16, description="the scans, or pairs of scans, that a batch draws on")
     learning_rate: float = Field(3e-3, gt=0)
     weight_decay: float = Field(0.0, ge=0)
     schedule: Literal["cosine", "steps"] = "cosine"
@@ -61,6 +62,7 @@ class Spec(Settings):
     losses: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     radius: Radius | None = None
     voxel: float = Field(1 / 15, ge=0, le=1, description="denser clouds are thinned to this, in radii")
+    precision: Literal["float32", "bfloat16"] = "float32"
     detector: Use | None = None
     solver: Use | None = None
     train: Training = Training()

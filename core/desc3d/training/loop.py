@@ -20,6 +20,7 @@ from desc3d.files import check_output, write_atomically
 from desc3d.interfaces import Needs
 from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
 from desc3d.pipelines.memory import check_memory
+from desc3d.pipelines.modelfile import check_model_name
 from desc3d.pipelines.plan import resolve
 from desc3d.pipelines.spec import validated
 from desc3d.progress import progress_bar
@@ -49,8 +50,7 @@ def train(
     `fine_tune`. State and log are kept in the folder `<out>.run`; the same call resumes from there.
     """
     out = Path(out)
-    if out.suffix != ".safetensors":
-        raise InputError(f"{out}: the name of a model file must end in .safetensors.")
+    check_model_name(out)
     start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
     check_output(out, force, inputs=[start.file] if start.file else [])
     learner = with_settings(start, radius, settings)

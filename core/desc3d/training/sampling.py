@@ -17,7 +17,6 @@ from desc3d.training.examples import Example, make_example
 # an endless list of examples. It moves on by one for every `_DRAWS_PER_EXAMPLE` keypoints.
 _WINDOW = 48
 _DRAWS_PER_EXAMPLE = 512
-_EXAMPLES_PER_BATCH = 4
 # Every tenth scene is held out for validation; of a few scenes, every tenth scan.
 _HELD_OUT = 10
 # Places closer than this, in support radii, count as the same and never as negatives.
@@ -44,7 +43,7 @@ class Sampler:
             shapes = [self._example(step * size + offset) for offset in range(size)]
             return Batch([Patches(shape.scans[0], shape.places[0]) for shape in shapes], self.device)
 
-        count = min(_EXAMPLES_PER_BATCH, size)
+        count = min(self.plan.spec.train.sources, size)
         if self.held_out:
             indices = step * count + np.arange(count)
         else:

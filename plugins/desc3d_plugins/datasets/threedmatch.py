@@ -1,4 +1,4 @@
-"""The layout of the 3DMatch benchmark (Zeng et al. 2017)."""
+"""The layout of the 3DMatch benchmark (Zeng et al. 2017), and of ETH's scans as Gojcic et al. 2019 packed them."""
 
 import csv
 import re
@@ -11,11 +11,11 @@ from desc3d.geometry import Points
 from desc3d.interfaces import Dataset, InputError, Pair, Scene
 from desc3d_plugins.datasets.folder import scans_below
 
-_NUMBERED = re.compile(r"cloud_bin_(\d+)")
+_NUMBERED = re.compile(r"(?:cloud_bin|Hokuyo)_(\d+)")
 
 
 class ThreeDMatch(Dataset):
-    """One scene, or a folder of scenes: `cloud_bin_<i>.ply` files and a `gt.log`.
+    """One scene, or a folder of scenes: `cloud_bin_<i>.ply` or `Hokuyo_<i>.ply` files, and a `gt.log`.
 
     The log is in the scene's folder or in `<scene>-evaluation` beside it. A folder of logs alone, such as
     `3DLoMatch/<scene>/gt.log`, takes its scans from the `<scene>` beside that folder.
@@ -56,7 +56,7 @@ def _find_scenes(root: Path) -> list[tuple[Path, Path]]:
 
 
 def _numbered_scans(folder: Path) -> dict[int, Path]:
-    files = (path for path in sorted(folder.glob("cloud_bin_*")) if path.suffix.lower() in CLOUD_SUFFIXES)
+    files = (path for path in sorted(folder.glob("*_*")) if path.suffix.lower() in CLOUD_SUFFIXES)
     return dict(sorted((int(found[1]), path) for path in files if (found := _NUMBERED.fullmatch(path.stem))))
 
 
@@ -75,11 +75,11 @@ def _read_scene(log: Path, folder: Path) -> Scene:
         if not (np.isfinite(pair.pose).all() and np.allclose(rotation @ rotation.T, np.eye(3), atol=0.05)):
             raise InputError(f"{log}: the pose of pair {pair.target} {pair.source} is not rigid.")
         if missing := {pair.target, pair.source} - scans.keys():
-            raise InputError(f"{log} names cloud_bin_{min(missing)}, which is not in {folder}.")
+            raise InputError(f"{log} names scan {min(missing)}, which is not in {folder}.")
     if not scans:
-        raise InputError(f"{folder} has no cloud_bin_<i> files.")
-    lists = {number: folder / "01_Keypoints" / f"cloud_bin_{number}Keypoints.txt" for number in scans}
-    return Scene(folder.name, scans, pairs, {number: path for number, path in lists.items() if path.is_file()})
+        raise InputError(f"{folder} has no cloud_bin_<i> or Hokuyo_<i> files.")
+    lists = ((n, folder / "01_Keypoints" / f"{scans[n].stem}{gap}Keypoints.txt") for n in scans for gap in ("", "_"))
+    return Scene(folder.name, scans, pairs, {number: path for number, path in lists if path.is_file()})
 
 
 def _read_matrices(path: Path, size: int) -> dict[tuple[int, int], Points]:

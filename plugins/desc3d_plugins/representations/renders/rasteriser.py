@@ -1,0 +1,182 @@
+"""Depth images of discs: a hard z-buffer forward, and the gradient of a soft image backward."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from desc3d.compute import Operation, kernel, launch
+from desc3d.geometry import Floats, Indices, Points
+from desc3d_plugins.representations.renders.culling import LEAF, TAN_HALF_VIEW, Discs, leaves_in_view, project
+
+_LANES = 8
+# The soft image: the width of a disc's edge as a share of the image, and how much nearer discs are favoured.
+_SIGMA = 1 / 64
+_GAMMA = 5.0
+_BACKGROUND_WEIGHT = 1e-8
+
+
+class Lens(NamedTuple):
+    """With `quirks`, gradients are those of the authors' code: coverage peaks on a disc's rim, with no cross terms."""
+
+    side: int
+    near: float
+    far: float
+    quirks: bool
+
+
+class Rasterise(Operation):
+    """(V, 4, 3) cameras on the CPU -> (V, side, side) depths, 0 where nothing is seen."""
+
+    @staticmethod
+    def forward(ctx: Any, cameras: Tensor, discs: Discs, lens: Lens) -> Tensor:
+        ctx.scene = discs, cameras.detach().contiguous().numpy(), lens
+        images = np.empty((len(cameras), lens.side, lens.side), np.float32)
+        launch(_draw, len(cameras), *discs, ctx.scene[1], *lens[:3], images, grain=16)
+        return torch.from_numpy(images)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        discs, cameras, lens = ctx.scene
+        return torch.from_numpy(soften(discs, cameras, lens, gradient.contiguous().numpy())[1]).float(), None, None
+
+
+def soften(discs: Discs, cameras: Floats, lens: Lens, gradient: Floats) -> tuple[Points, Points]:
+    """The soft images, and the gradient of their product with `gradient` with respect to the cameras."""
+    images, slopes = np.zeros(gradient.shape), np.zeros(cameras.shape)
+    launch(_soften, len(cameras), *discs, cameras, *lens, gradient, images, slopes, grain=4)
+    return images, slopes
+
+
+@kernel
+def _pixels(centre: float, radius: float, side: int) -> tuple[int, int]:
+    """The range of rows, or of columns, within `radius` of `centre`."""
+    return max(math.ceil(centre - radius), 0), min(math.floor(centre + radius) + 1, side)
+
+
+@kernel
+def _draw(
+    first: int,
+    last: int,
+    points: Floats,
+    boxes: Floats,
+    cameras: Floats,
+    side: int,
+    near: float,
+    far: float,
+    images: Floats,
+) -> None:
+    leaves, discs = np.empty(len(boxes), np.int64), np.empty((4, LEAF), np.float32)
+    # Rows are drawn a fixed number of pixels at a time, with no branch, and so need room to overrun.
+    stride, empty = side + _LANES, np.float32(1e30)
+    depths = np.empty(side * stride, np.float32)
+    for view in range(first, last):
+        depths[:] = empty
+        camera = cameras[view]
+        for leaf in leaves[: leaves_in_view(boxes, camera, near, far, leaves)]:
+            project(points, leaf, camera, near, far, side, discs)
+            for i in range(LEAF):
+                x, y, depth, radius = discs[0, i], discs[1, i], discs[2, i], discs[3, i]
+                if radius == 0:
+                    continue
+                (top, bottom), (left, right) = _pixels(y, radius, side), _pixels(x, radius, side)
+                for column in range(left, right, _LANES):
+                    offset = np.float32(column) - x
+                    for row in range(top, bottom):
+                        room = radius * radius - (np.float32(row) - y) ** 2
+                        start = np.uint64(row * stride + column)
+                        for lane in range(_LANES):
+                            across, at = offset + np.float32(lane), start + np.uint64(lane)
+                            drawn, before = depth if across * across <= room else empty, depths[at]
+                            depths[at] = drawn if drawn < before else before
+        for row in range(side):
+            for column in range(side):
+                depth = depths[row * stride + column]
+                images[view, row, column] = depth if depth < empty else 0
+
+
+@kernel
+def _soften(
+    first: int,
+    last: int,
+    points: Floats,
+    boxes: Floats,
+    cameras: Floats,
+    side: int,
+    near: float,
+    far: float,
+    quirks: bool,
+    gradient: Floats,
+    images: Points,
+    slopes: Points,
+) -> None:
+    leaves: Indices = np.empty(len(boxes), np.int64)
+    discs, totals = np.empty((4, LEAF), np.float32), np.empty((side, side))
+    sharpness = 1 / (_SIGMA * (side - 1)) ** 2
+    for view in range(first, last):
+        camera, image = cameras[view], images[view]
+        count = leaves_in_view(boxes, camera, near, far, leaves)
+        totals[:] = _BACKGROUND_WEIGHT
+        for blending in (True, False):  # first the image, then each disc's share of its gradient
+            for leaf in leaves[:count]:
+                project(points, leaf, camera, near, far, side, discs)
+                for i in range(LEAF):
+                    x, y, depth, radius = float(discs[0, i]), float(discs[1, i]), float(discs[2, i]), float(discs[3, i])
+                    if radius == 0:
+                        continue
+                    nearness = math.exp(-_GAMMA * far * (depth - near) / (depth * (far - near)))
+                    fading = -_GAMMA * far * near / (depth**2 * (far - near))
+                    # Past this, coverage is under 1e-13, which even the background outweighs.
+                    reach = min(3 * radius, math.sqrt(radius**2 + 30 / sharpness))
+                    by_x = by_y = by_depth = 0.0
+                    (top, bottom), (left, right) = _pixels(y, reach, side), _pixels(x, reach, side)
+                    for row in range(top, bottom):
+                        for column in range(left, right):
+                            square = (column - x) ** 2 + (row - y) ** 2
+                            if square > reach**2:
+                                continue
+                            slope = -sharpness if quirks and square < radius**2 else sharpness
+                            coverage = 1 / (1 + math.exp(slope * (square - radius**2)))
+                            weight, total = coverage * nearness, totals[row, column]
+                            if blending:
+                                totals[row, column] += weight
+                                image[row, column] += weight * depth
+                                continue
+                            share = gradient[view, row, column] * weight / total
+                            lead = depth * (total - weight) / total if quirks else depth - image[row, column]
+                            by_edge = 2 * share * lead * (1 - coverage) * slope
+                            by_x += by_edge * (column - x)
+                            by_y += by_edge * (row - y)
+                            by_depth += share * (1 + lead * fading) - by_edge * radius**2 / depth
+                    if not blending:
+                        _to_camera(
+                            points[:3, leaf * LEAF + i],
+                            camera,
+                            side,
+                            (x, y, depth),
+                            (by_x, by_y, by_depth),
+                            slopes[view],
+                        )
+            if blending:
+                image /= totals
+
+
+@kernel
+def _to_camera(
+    point: Floats,
+    camera: Floats,
+    side: int,
+    disc: tuple[float, float, float],
+    by: tuple[float, float, float],
+    slope: Points,
+) -> None:
+    """Add a disc's gradient `by` its column, row and depth to the camera's."""
+    (x, y, depth), (by_x, by_y, by_depth) = disc, by
+    half, scale = (side - 1) / 2, (side - 1) / (2 * TAN_HALF_VIEW * depth)
+    by_axis = by_x * scale, -by_y * scale, (by_x * (x - half) + by_y * (y - half)) / depth - by_depth
+    for axis in range(3):
+        for coordinate in range(3):
+            slope[axis, coordinate] += by_axis[axis] * (point[coordinate] - camera[3, coordinate])
+            slope[3, coordinate] -= by_axis[axis] * camera[axis, coordinate]

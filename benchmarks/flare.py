@@ -28,7 +28,7 @@ flare = desc3d.compose("spherical+s2cnn+flare").stages["flare_0"]
 def ours():
     scan = Scan(points, 0.3, voxel=0)
     scan.normals = prepared.normals
-    for rows in np.array_split(order[:COUNT], 10):  # in batches, as `describe` does
+    for rows in np.array_split(order[:COUNT], 20):  # in batches, as `describe` does
         flare.from_patches(Patches(scan, scan.points[rows].astype(np.float32)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import desc3d
+from desc3d.compute import side_by_side
 from desc3d.geometry import Patches, Scan
 from timing import baseline_factor, finish, report, seconds
 
@@ -22,9 +23,10 @@ def rendering(cloud):
     scan = Scan(cloud, 0.3, imported.spec.voxel)
     centres = scan.to_local(points[np.random.default_rng(0).choice(len(points), 512)]).astype(np.float32)
     orient, render = imported.stages["normal_0"].from_patches, imported.stages["renders_0"]
-    chunks = [Patches(scan, own, orient(Patches(scan, own))[0].numpy()) for own in np.split(centres, 16)]
-    with torch.no_grad():
-        return 1e3 * seconds(lambda: [render(chunk).shape for chunk in chunks]) / len(centres)
+    chunks = [Patches(scan, own, orient(Patches(scan, own))[0].numpy()) for own in np.split(centres, 64)]
+    return (
+        1e3 * seconds(lambda: side_by_side(torch.no_grad()(lambda chunk: render(chunk).shape), chunks)) / len(centres)
+    )
 
 
 print(f"{len(points):,} points")
@@ -41,7 +43,7 @@ for precision, target in ("float32", 2), ("bfloat16", 3):
     model = desc3d.compose(imported.spec.model_dump() | {"precision": precision})
     model.load_state_dict(imported.state_dict())
     model.ready = True
-    ours = seconds(lambda model=model: desc3d.describe(points, 200, model), repeats=3) / 200
+    ours = seconds(lambda model=model: desc3d.describe(points, 500, model), repeats=1) / 500
     report(f"describing, {precision}", 1e3 * ours, "ms a keypoint")
     report("  speed-up", theirs / ours, "x", at_least=target)
 finish()

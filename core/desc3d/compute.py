@@ -1,18 +1,23 @@
 """How work reaches the hardware: devices, compiled kernels on threads, and matrix products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from desc3d.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Item = TypeVar("Item")
 
+# With more, they would queue for Python's lock.
+_MAX_WORKERS = 4
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -61,6 +66,33 @@ def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 
         body(0, edges[1], *arguments)
         for other in others:
             other.result()
+
+
+def side_by_side(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+    """Do `work` on each item, on a few threads that split torch's among them.
+
+    Whole items side by side keep the cores busier than many short operations that are each split.
+    """
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse in place of faulting them in anew.
+    np.empty(30 * 2**20, np.uint8)
+    threads = thread_count()
+    workers = min(threads, len(items), _MAX_WORKERS)
+    if workers <= 1:
+        for item in items:
+            work(item)
+        return
+
+    def take_share() -> None:
+        thread_count()  # torch sets a thread up on first use, which would undo the next line
+        _openmp().limit(limits=threads // workers)  # for this thread alone
+
+    with ThreadPoolExecutor(workers, initializer=take_share) as pool:
+        list(pool.map(work, items))
+
+
+@cache
+def _openmp() -> Any:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:

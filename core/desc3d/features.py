@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from desc3d.compute import matmul, pick_device
+from desc3d.compute import matmul, pick_device, side_by_side
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, usable, write_atomically
 from desc3d.geometry import Cloud, Floats, Indices, Mask, Patches, Points, Scan, pick_radius
@@ -22,8 +22,8 @@ from desc3d.pipelines.memory import bytes_per_keypoint
 
 _FORMAT = 1
 # The most keypoints in a batch, the bytes that a batch may take, and the distances held while matching.
-_CHUNK = 512
-_CHUNK_BYTES = 2**30
+_CHUNK = 256
+_CHUNK_BYTES = 2**28
 _DISTANCES = 2**21
 
 
@@ -130,16 +130,20 @@ def describe_scan(pipeline: Pipeline, scan: Scan, keypoints: Points, indices: In
     descriptors = np.empty((count, pipeline.plan.descriptor.size), np.float32)
     frames, valid = np.tile(np.eye(3, dtype=np.float32), (count, 1, 1)), np.empty(count, np.bool_)
     chunk = min(_CHUNK, max(1, _CHUNK_BYTES // bytes_per_keypoint(pipeline.plan)))
+
+    @torch.no_grad()
+    def fill(rows: slice) -> None:
+        batch = pipeline(Batch([Patches(scan, centres[rows])], pipeline.device))
+        descriptors[rows], valid[rows] = batch["descriptors"].cpu().numpy(), batch.valid.cpu().numpy()
+        if "frames" in batch:
+            frames[rows] = batch["frames"].cpu().numpy()
+
     was_training = pipeline.training
     try:
         pipeline.eval()
-        for start in range(0, count, chunk):
-            rows = slice(start, start + chunk)
-            with torch.no_grad():
-                batch = pipeline(Batch([Patches(scan, centres[rows])], pipeline.device))
-            descriptors[rows], valid[rows] = batch["descriptors"].cpu().numpy(), batch.valid.cpu().numpy()
-            if "frames" in batch:
-                frames[rows] = batch["frames"].cpu().numpy()
+        if count:
+            fill(slice(0, 1))  # alone, since it makes the stages prepare the scan, with all threads
+        side_by_side(fill, [slice(start, start + chunk) for start in range(1, count, chunk)])
     finally:
         pipeline.train(was_training)
     broken = ~np.isfinite(descriptors).all(1)

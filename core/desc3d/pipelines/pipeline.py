@@ -53,7 +53,7 @@ class Pipeline(nn.Module):
         stages = [(part.name, part.config.model_dump_json(exclude_defaults=True)) for part in self.plan.stages]
         digest = hashlib.sha256(repr((stages, self.spec.voxel)).encode())
         for tensor in self.state_dict().values():
-            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().tobytes())
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
 
     def components(self) -> Iterator[Stage]:

@@ -1,6 +1,5 @@
 """Instance norm and ReLU on images whose channels are last in memory."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,12 @@ _EPSILON = 1e-5
 
 def normalise_and_rectify(images: Tensor) -> Tensor:
     """Each channel of each (N, C, H, W) image to mean 0 and variance 1, then ReLU. May work in place."""
-    count, channels, rows, columns = images.shape
     if images.requires_grad or not images.is_cpu:
-        return functional.group_norm(images.float(), channels, eps=_EPSILON).relu_()
+        return functional.group_norm(images.float(), images.shape[1], eps=_EPSILON).relu_()
     # On a CPU, torch's own takes half as long as the convolutions in float32, and far longer in bfloat16.
     pixels = images.permute(0, 2, 3, 1).contiguous()
     raw = pixels.view(torch.uint16) if pixels.dtype == torch.bfloat16 else pixels
-    # Several pixels side by side make the inner loops long enough to vectorise well.
-    _normalise(raw.view(count, -1, channels * math.gcd(rows * columns, 8)).numpy(), channels)
+    _normalise(raw.flatten(1, 2).numpy())
     return pixels.permute(0, 3, 1, 2)
 
 
@@ -42,30 +39,27 @@ def _narrow(value: Any, like: Any) -> Any:
 
 
 @kernel
-def _normalise(images: Any, channels: int) -> None:
-    _, rows, lanes = images.shape
-    pixels = rows * lanes // channels
-    centre, scale = np.empty(lanes, np.float32), np.empty(lanes, np.float32)
-    sums, squares = np.empty(lanes, np.float32), np.empty(lanes, np.float32)
-    for image in images:
+def _normalise(images: Any) -> None:
+    """In place, on (N, pixels, channels)."""
+    count, pixels, channels = images.shape
+    centre, scale = np.empty(channels, np.float32), np.empty(channels, np.float32)
+    sums, squares = np.empty(channels, np.float32), np.empty(channels, np.float32)
+    share, epsilon, zero = np.float32(1 / pixels), np.float32(_EPSILON), np.float32(0)
+    for image in range(count):
         # Sums about one of the channel's own values do not cancel when it is nearly constant.
-        for first in range(0, lanes, channels):
-            for channel in range(channels):
-                centre[first + channel] = _widen(image[rows // 2, channel])
-        sums[:], squares[:] = 0, 0
-        for row in range(rows):
-            for lane in range(lanes):
-                offset = _widen(image[row, lane]) - centre[lane]
-                sums[lane] += offset
-                squares[lane] += offset * offset
-        for channel in range(channels):
-            mean = square = 0.0
-            for lane in range(channel, lanes, channels):
-                mean, square = mean + sums[lane] / pixels, square + squares[lane] / pixels
-            factor = 1 / math.sqrt(max(square - mean * mean, 0.0) + _EPSILON)
-            for lane in range(channel, lanes, channels):
-                centre[lane], scale[lane] = centre[lane] + mean, factor
-        for row in range(rows):
-            for lane in range(lanes):
-                value = (_widen(image[row, lane]) - centre[lane]) * scale[lane]
-                image[row, lane] = _narrow(value if value > 0 else np.float32(0), image[row, lane])
+        for c in range(channels):
+            centre[c], sums[c], squares[c] = _widen(images[image, pixels // 2, c]), 0, 0
+        for pixel in range(pixels):
+            for c in range(channels):
+                offset = _widen(images[image, pixel, c]) - centre[c]
+                sums[c] += offset
+                squares[c] += offset * offset
+        for c in range(channels):
+            mean = sums[c] * share
+            centre[c] += mean
+            scale[c] = np.float32(1) / np.sqrt(abs(squares[c] * share - mean * mean) + epsilon)
+        for pixel in range(pixels):
+            for c in range(channels):
+                stored = images[image, pixel, c]
+                value = (_widen(stored) - centre[c]) * scale[c]
+                images[image, pixel, c] = _narrow(value if value > zero else zero, stored)

@@ -49,6 +49,8 @@ class L2Net(Encoder):
             nn.Conv2d(before, after, 3, stride=2 - layer % 2, padding=1, bias=False)
             for layer, (before, after) in enumerate(pairwise([channels, *config.widths]))
         )
+        for weight in self.parameters():  # or each call would reorder them
+            weight.data = weight.data.to(memory_format=torch.channels_last)
         self.tile = max(1, 4 * _TILE // (config.widths[0] * rows * columns))
 
     def forward(self, views: Tensor) -> Tensor:

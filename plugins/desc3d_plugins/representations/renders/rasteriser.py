@@ -10,8 +10,8 @@ from torch import Tensor
 from desc3d.compute import Operation, kernel, launch
 from desc3d.geometry import Floats, Indices, Points
 from desc3d_plugins.representations.renders.culling import LEAF, TAN_HALF_VIEW, Discs, leaves_in_view, project
+from desc3d_plugins.representations.renders.lanes import LANES, draw_lanes
 
-_LANES = 8
 # The soft image: the width of a disc's edge as a share of the image, and how much nearer discs are favoured.
 _SIGMA = 1 / 64
 _GAMMA = 5.0
@@ -70,7 +70,7 @@ def _draw(
 ) -> None:
     leaves, discs = np.empty(len(boxes), np.int64), np.empty((4, LEAF), np.float32)
     # Rows are drawn a fixed number of pixels at a time, with no branch, and so need room to overrun.
-    stride, empty = side + _LANES, np.float32(1e30)
+    stride, empty = side + LANES, np.float32(1e30)
     depths = np.empty(side * stride, np.float32)
     for view in range(first, last):
         depths[:] = empty
@@ -81,16 +81,13 @@ def _draw(
                 x, y, depth, radius = discs[0, i], discs[1, i], discs[2, i], discs[3, i]
                 if radius == 0:
                     continue
-                (top, bottom), (left, right) = _pixels(y, radius, side), _pixels(x, radius, side)
-                for column in range(left, right, _LANES):
+                top, (left, right) = _pixels(y, radius, side)[0], _pixels(x, radius, side)
+                bottom = min(top + int(radius + radius) + 1, side)  # maybe a row too many, but predictably so
+                for column in range(left, max(right, left + 1), LANES):
                     offset = np.float32(column) - x
                     for row in range(top, bottom):
                         room = radius * radius - (np.float32(row) - y) ** 2
-                        start = np.uint64(row * stride + column)
-                        for lane in range(_LANES):
-                            across, at = offset + np.float32(lane), start + np.uint64(lane)
-                            drawn, before = depth if across * across <= room else empty, depths[at]
-                            depths[at] = drawn if drawn < before else before
+                        draw_lanes(depths, row * stride + column, offset, room, depth)
         for row in range(side):
             for column in range(side):
                 depth = depths[row * stride + column]

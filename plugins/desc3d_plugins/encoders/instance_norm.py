@@ -43,21 +43,17 @@ def _normalise(images: Any) -> None:
     """In place, on (N, pixels, channels)."""
     count, pixels, channels = images.shape
     centre, scale = np.empty(channels, np.float32), np.empty(channels, np.float32)
-    sums, squares = np.empty(channels, np.float32), np.empty(channels, np.float32)
-    share, epsilon, zero = np.float32(1 / pixels), np.float32(_EPSILON), np.float32(0)
+    sums, squares, zero = np.empty(channels), np.empty(channels), np.float32(0)
     for image in range(count):
-        # Sums about one of the channel's own values do not cancel when it is nearly constant.
-        for c in range(channels):
-            centre[c], sums[c], squares[c] = _widen(images[image, pixels // 2, c]), 0, 0
+        sums[:], squares[:] = 0, 0
         for pixel in range(pixels):
             for c in range(channels):
-                offset = _widen(images[image, pixel, c]) - centre[c]
-                sums[c] += offset
-                squares[c] += offset * offset
+                wide = np.float64(_widen(images[image, pixel, c]))  # float32 sums would lose two digits
+                sums[c] += wide
+                squares[c] += wide * wide
         for c in range(channels):
-            mean = sums[c] * share
-            centre[c] += mean
-            scale[c] = np.float32(1) / np.sqrt(abs(squares[c] * share - mean * mean) + epsilon)
+            mean = sums[c] / pixels
+            centre[c], scale[c] = mean, 1 / np.sqrt(abs(squares[c] / pixels - mean * mean) + _EPSILON)
         for pixel in range(pixels):
             for c in range(channels):
                 stored = images[image, pixel, c]

@@ -93,3 +93,10 @@ def test_look_alike_parts_of_an_object_are_not_a_success(outside_data, numbers):
     (pair,) = (pair for pair in scene.pairs if (pair.source, pair.target) == numbers)
     result = desc3d.register(*map(scene.cloud, numbers))
     assert not result.success or pose_error(result.transform, pair.pose, np.zeros(3))[0] < 5
+
+
+def test_a_lidars_own_rings_are_not_a_success(outside_data):
+    scene = open_dataset(outside_data / "data" / "scans" / "validation" / "kitti-00")[0]
+    for pair in [pair for pair in scene.pairs if 0.23 < pair.overlap < 0.32][:5]:
+        result = desc3d.register(scene.cloud(pair.source), scene.cloud(pair.target))
+        assert not result.success or pose_error(result.transform, pair.pose, np.zeros(3))[1] < 2

@@ -23,6 +23,8 @@ _DOUBT = 10
 _STIFF = 0.006
 # A smaller share of both scans may be just a part that repeats, or that is symmetric.
 _SHARED = 0.25
+# Two panoramas from one place share at least this. Their rings and blind spot match even if the scanner moved.
+_SHARED_IN_PLACE = 0.75
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +96,14 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed
     support = _places(matches, pose)
     rival = _places(others, pipeline.solver.solve(others, _TOLERANCE, rng))
 
-    confidence = max(support - max(rival, _CHANCE), 0) / (support + _DOUBT)
-    reason = "ambiguous: another pose fits nearly as well" if rival > 2 * _CHANCE else "no clear overlap"
     overlap = overlap_of(source, target, pose)
-    confidence *= min(1, max(overlap, overlap_of(target, source, inverse(pose))) / _SHARED)
+    shared = max(overlap, overlap_of(target, source, inverse(pose)))
+    confidence = max(support - max(rival, _CHANCE), 0) / (support + _DOUBT) * min(1, shared / _SHARED)
+    reason = "ambiguous: another pose fits nearly as well" if rival > 2 * _CHANCE else "no clear overlap"
     if overlap and stiffness < _STIFF:
         confidence, reason = min(confidence, 0.5 * stiffness / _STIFF), "the surfaces are free to slide"
+    elif shared < _SHARED_IN_PLACE and _scanner_stood_still(source, target, pose):
+        confidence, reason = confidence / 2, "what matches may be the scanner's own pattern"
     rotation = pose[:3, :3]
     shift = target.to_cloud(pose[:3, 3]) - rotation @ source.centre
     return Registration(
@@ -110,6 +114,15 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed
         len(matches),
         int((residuals < _TOLERANCE).sum()),
         overlap,
+    )
+
+
+def _scanner_stood_still(source: Scan, target: Scan, pose: Points) -> bool:
+    """Whether both scans surround their origins, as a LiDAR's do, and the pose puts the two origins together."""
+    ours, theirs = (scan.to_local(np.zeros(3)) for scan in (source, target))
+    return bool(np.linalg.norm(move(ours, pose) - theirs) < 1) and all(
+        np.linalg.norm(origin) < np.median(np.linalg.norm(scan.points, axis=1)) / 2
+        for origin, scan in ((ours, source), (theirs, target))
     )
 
 

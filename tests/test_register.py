@@ -100,3 +100,11 @@ def test_a_lidars_own_rings_are_not_a_success(outside_data):
     for pair in [pair for pair in scene.pairs if 0.23 < pair.overlap < 0.32][:5]:
         result = desc3d.register(scene.cloud(pair.source), scene.cloud(pair.target))
         assert not result.success or pose_error(result.transform, pair.pose, np.zeros(3))[1] < 2
+
+
+def test_two_crops_of_a_centred_cloud(room):
+    points = room[1] - np.median(room[1], axis=0)
+    low, high = np.quantile(points[:, 1], [0.25, 0.75])
+    turn = make_pose(random_rotation(np.random.default_rng(0)))
+    source = points[points[:, 1] < high]
+    assert_right(desc3d.register(source, move(points[points[:, 1] > low], turn), keypoints=2000), turn, source)

@@ -118,12 +118,15 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed
 
 
 def _scanner_stood_still(source: Scan, target: Scan, pose: Points) -> bool:
-    """Whether both scans surround their origins, as a LiDAR's do, and the pose puts the two origins together."""
-    ours, theirs = (scan.to_local(np.zeros(3)) for scan in (source, target))
-    return bool(np.linalg.norm(move(ours, pose) - theirs) < 1) and all(
-        np.linalg.norm(origin) < np.median(np.linalg.norm(scan.points, axis=1)) / 2
-        for origin, scan in ((ours, source), (theirs, target))
-    )
+    """Whether both scans are panoramas, and the pose puts their two origins together."""
+    gap = np.linalg.norm(move(source.to_local(np.zeros(3)), pose) - target.to_local(np.zeros(3)))
+    return bool(gap < 1) and _is_panorama(source) and _is_panorama(target)
+
+
+def _is_panorama(scan: Scan) -> bool:
+    """A LiDAR's scan surrounds its origin and, unlike an object that was centred, thins out far from it."""
+    middle, far = np.quantile(np.linalg.norm(scan.points, axis=1), [0.5, 0.95])
+    return bool(np.linalg.norm(scan.to_local(np.zeros(3))) < middle / 2 and far > 2.2 * middle)
 
 
 def _residuals(matches: Matches, pose: Points) -> Points:

@@ -97,9 +97,13 @@ def test_clustered_viewpoints_avoid_a_wall():
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 1e-2)])
 @pytest.mark.parametrize("shape", [(3, 32, 8, 8), (2, 5, 3, 7)])
 def test_instance_norm_against_torch(shape, dtype, tolerance):
-    images = (torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 30).to(dtype)
-    expected = torch.nn.functional.instance_norm(images.double()).relu()
-    torch.testing.assert_close(normalise_and_rectify(images).double(), expected, atol=tolerance, rtol=tolerance)
+    images = (torch.randn(shape, generator=torch.Generator().manual_seed(0)) + 30).to(dtype).requires_grad_()
+    expected, ours = torch.nn.functional.instance_norm(images.double()).relu(), normalise_and_rectify(images).double()
+    torch.testing.assert_close(ours, expected, atol=tolerance, rtol=tolerance)
+    weights = torch.linspace(-1, 1, ours.numel()).double().cos().view(shape)
+    weights *= (images - images.double().mean((2, 3), keepdim=True)).abs() > 1e-4  # ReLU has no slope at its kink
+    slopes = (torch.autograd.grad(result, images, weights) for result in (ours, expected))
+    torch.testing.assert_close(*slopes, atol=tolerance, rtol=tolerance)
 
 
 def test_triplet_loss():

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from desc3d.interfaces import Encoder, Layout, MismatchError, Port, Wiring
 from desc3d_plugins.encoders.instance_norm import normalise_and_rectify
 
-# Activations held at a time when describing on a CPU, so that each layer finds its input in the cache.
+# Activations held at a time on a CPU, so that each layer finds its input in the cache.
 _TILE = 2**19
 
 
@@ -55,7 +55,7 @@ class L2Net(Encoder):
 
     def forward(self, views: Tensor) -> Tensor:
         images = views.flatten(0, 1)
-        tiles = images.split(self.tile) if images.is_cpu and not self.training else [images]
+        tiles = images.split(self.tile) if images.is_cpu else [images]
         return torch.unflatten(torch.cat([self._encode(tile) for tile in tiles]), 0, views.shape[:2])
 
     def _encode(self, images: Tensor) -> Tensor:

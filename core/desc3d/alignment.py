@@ -56,7 +56,7 @@ def register(
     """Find the rigid pose that moves `source` onto `target`. The radius is picked from the data unless given."""
     clouds = [usable(as_cloud(source, "the source")), usable(as_cloud(target, "the target"))]
     model, support = ready(pipeline, device), choose_radius(radius, clouds)
-    ours, theirs = (Scan(cloud.points, support, model.spec.voxel) for cloud in clouds)
+    ours, theirs = (Scan(cloud, support, model.spec.voxel) for cloud in clouds)
 
     def described(scan: Scan) -> Features:
         rows = model.detector.select(scan.points, check_count(keypoints), 1.0, seeded(seed))
@@ -119,14 +119,14 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, matches: Matches, seed
 
 def _scanner_stood_still(source: Scan, target: Scan, pose: Points) -> bool:
     """Whether both scans are panoramas, and the pose puts their two origins together."""
-    gap = np.linalg.norm(move(source.to_local(np.zeros(3)), pose) - target.to_local(np.zeros(3)))
+    gap = np.linalg.norm(move(source.origin, pose) - target.origin)
     return bool(gap < 1) and _is_panorama(source) and _is_panorama(target)
 
 
 def _is_panorama(scan: Scan) -> bool:
     """A LiDAR's scan surrounds its origin and, unlike an object that was centred, thins out far from it."""
     middle, far = np.quantile(np.linalg.norm(scan.points, axis=1), [0.5, 0.95])
-    return bool(np.linalg.norm(scan.to_local(np.zeros(3))) < middle / 2 and far > 2.2 * middle)
+    return bool(np.linalg.norm(scan.origin) < middle / 2 and far > 2.2 * middle)
 
 
 def _residuals(matches: Matches, pose: Points) -> Points:

@@ -84,7 +84,7 @@ def describe(
         indices = chosen if finite is whole else np.flatnonzero(np.isfinite(whole.points).all(1))[chosen]
     else:
         indices = checked_rows(keypoints, whole)
-    return describe_scan(model, Scan(finite.points, support, model.spec.voxel), whole.points[indices], indices)
+    return describe_scan(model, Scan(finite, support, model.spec.voxel), whole.points[indices], indices)
 
 
 def choose_radius(radius: float | str | None, clouds: Any) -> float:

@@ -116,7 +116,15 @@ class _Fragment:
         listed = scene.keypoints.get(number) if setting.keypoints is None else None
         self._listed = None if listed is None else self._read_rows(listed)
         self.key = digest(
-            setting.key, self.cloud.points, radius, self.turn, self._listed, setting.keypoints, self._seed
+            setting.key,
+            self.cloud.points,
+            self.cloud.normals,
+            self.cloud.viewpoint,
+            radius,
+            self.turn,
+            self._listed,
+            setting.keypoints,
+            self._seed,
         )
 
     def _read_rows(self, path: Path) -> Indices:
@@ -137,7 +145,7 @@ class _Fragment:
     def scan(self) -> Scan:
         kept = seeded(*self._seed, 2).random(len(self.cloud)) < self.setting.keep
         kept[self.rows] = True
-        return Scan(move(self.cloud.points[kept], self.turn), self.radius, self.setting.pipeline.spec.voxel)
+        return Scan(self.cloud.subset(kept).moved(self.turn), self.radius, self.setting.pipeline.spec.voxel)
 
     @cached_property
     def features(self) -> Features:

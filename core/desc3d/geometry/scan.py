@@ -9,9 +9,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from scipy.spatial import KDTree
 
-from desc3d.geometry.cloud import Floats, Points
+from desc3d.geometry.cloud import Cloud, Floats, Points
 from desc3d.geometry.neighbours import Grid, Neighbours
-from desc3d.geometry.normals import estimate_normals
+from desc3d.geometry.normals import estimate_normals, signs_from
 from desc3d.geometry.sensor import locate_sensor
 from desc3d.geometry.voxels import thin
 
@@ -27,10 +27,11 @@ class Scan:
     `points` is (N, 3) in those units, in an order of its own.
     """
 
-    def __init__(self, points: Points, radius: float, voxel: float) -> None:
+    def __init__(self, cloud: Cloud | Points, radius: float, voxel: float) -> None:
+        self.cloud = cloud if isinstance(cloud, Cloud) else Cloud(cloud)
         self.radius = radius
-        self.centre = np.median(points, axis=0)
-        local = self.to_local(points)
+        self.centre = np.median(self.cloud.points, axis=0)
+        local = self.to_local(self.cloud.points)
         if voxel:
             centroids, counts = thin(local, voxel)
             local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
@@ -44,6 +45,11 @@ class Scan:
     def to_cloud(self, points: Points) -> Points:
         return np.asarray(points * self.radius + self.centre)
 
+    @property
+    def origin(self) -> Points:
+        """Where the cloud puts its sensor: at its viewpoint, or else at the origin of its coordinates."""
+        return self.to_local(np.zeros(3) if self.cloud.viewpoint is None else self.cloud.viewpoint)
+
     @cached_property
     def tree(self) -> Any:
         """A `scipy.spatial.KDTree` of the points."""
@@ -52,8 +58,13 @@ class Scan:
     @cached_property
     def normals(self) -> Floats:
         """(N, 3) unit normals that face the sensor, wherever the cloud has been moved."""
-        normals, origin = estimate_normals(self.points, self.tree), self.to_local(np.zeros(3))
-        sensor = locate_sensor(self.points, normals, origin)
+        normals, given = estimate_normals(self.points, self.tree), self.cloud.normals
+        if given is not None:
+            signs = signs_from(self.to_local(self.cloud.points), given, self.points, normals)
+            if signs is not None:
+                return normals * signs[:, None]
+        stated = self.cloud.viewpoint is not None
+        sensor = locate_sensor(self.points, normals, self.origin, stated)
         normals[np.einsum("ij,ij->i", normals, sensor - self.points) < 0] *= -1
         return normals
 

@@ -14,6 +14,7 @@ _PIXELS = 96  # along each face of a cube map
 _SHELLS = ((0.0, 1), (0.5, 20), (1.0, 50), (1.7, 80), (2.6, 80), (4.0, 60))
 # The origin is believed unless it lies further away than this, or another place fits better by the margin.
 _FURTHEST = 6.0
+_FURTHEST_STATED = 100.0
 _MARGIN = 0.15
 # A scanner that stands inside its cloud, as a LiDAR does, sees the ground edge-on.
 _MARGIN_INSIDE = 0.4
@@ -21,9 +22,10 @@ _MARGIN_INSIDE = 0.4
 _MARGIN_CONVEX = 0.05
 
 
-def locate_sensor(points: Points, normals: Floats, origin: Points) -> Points:
+def locate_sensor(points: Points, normals: Floats, origin: Points, stated: bool) -> Points:
     """`origin`, if the (N, 3) points could have been seen from there, and otherwise the likeliest place.
 
+    An origin that the file `stated` is doubted less, but still checked: tools move clouds and leave it behind.
     From the true place, few points hide behind others and few surfaces are seen edge-on. A nearly flat
     scan looks the same from behind, so for one of those the estimate may be on the wrong side.
     """
@@ -42,8 +44,8 @@ def locate_sensor(points: Points, normals: Floats, origin: Points) -> Points:
 
     distance = np.linalg.norm(away)
     outwards = np.sign(np.sum(normals * (away - points), 1) * np.sum(normals * (points - points.mean(0)), 1))
-    margin = _MARGIN_INSIDE if distance < 0.5 else _MARGIN_CONVEX if outwards.mean() > 0 else _MARGIN
-    excess = misfit(away[None])[0] - margin if distance < _FURTHEST else math.inf
+    margin = _MARGIN_INSIDE if stated or distance < 0.5 else _MARGIN_CONVEX if outwards.mean() > 0 else _MARGIN
+    excess = misfit(away[None])[0] - margin if distance < (_FURTHEST_STATED if stated else _FURTHEST) else math.inf
     if excess <= 0:
         return origin
     places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])

@@ -1,11 +1,11 @@
 """Training examples: one or two scans, turned and scaled at random, and the places to draw keypoints from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from desc3d.files import usable
-from desc3d.geometry import Cloud, Floats, Points, Scan, make_pose, move, pick_radius, random_rotation
+from desc3d.geometry import Cloud, Floats, Scan, make_pose, move, pick_radius, random_rotation
 from desc3d.interfaces import Needs, Scene
 from desc3d.pipelines import Spec
 from desc3d.pipelines.memory import SHAPE_POINTS
@@ -35,7 +35,7 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
         clouds = [usable(scene.cloud(list(scene.scans)[rng.integers(len(scene.scans))]))]
     radius = spec.radius if isinstance(spec.radius, float) else pick_radius(clouds)
     if needs == Needs.SHAPES:  # shapes keep their pose, which a loss may rely on
-        scan = Scan(clouds[0].points, radius, spec.voxel)
+        scan = Scan(clouds[0], radius, spec.voxel)
         rows = rng.choice(len(scan.points), SHAPE_POINTS, replace=len(scan.points) < SHAPE_POINTS)
         return Example((scan,), (scan.points[rows].astype(np.float32),))
 
@@ -44,7 +44,7 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
         clouds = _two_views(clouds[0], radius, rng)
     mirror = rng.choice([-1.0, 1.0])
     turns = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
-    scans = [Scan(move(cloud.points, turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)]
+    scans = [Scan(cloud.moved(turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)]
     places = scans[0].points[rng.permutation(len(scans[0].points))[:_PLACES]]
     if needs == Needs.PATCHES:
         return Example((scans[0],), (places.astype(np.float32),))
@@ -61,10 +61,10 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
 def _two_views(cloud: Cloud, radius: float, rng: np.random.Generator) -> list[Cloud]:
     """Stand-ins for two scans of one place: other points, other noise, and each with a side cut off."""
 
-    def view(points: Points) -> Cloud:
-        height = points @ rng.normal(size=3)
-        kept = points[(height <= np.quantile(height, rng.uniform(0.6, 1))) & (rng.random(len(points)) < 0.7)]
-        kept = kept if len(kept) else points
-        return Cloud(kept + rng.normal(0, 0.01 * radius, kept.shape), cloud.name)
+    def view() -> Cloud:
+        height = cloud.points @ rng.normal(size=3)
+        rows = (height <= np.quantile(height, rng.uniform(0.6, 1))) & (rng.random(len(cloud)) < 0.7)
+        kept = cloud.subset(rows) if rows.any() else cloud
+        return replace(kept, points=kept.points + rng.normal(0, 0.01 * radius, kept.points.shape))
 
-    return [view(cloud.points), view(cloud.points)]
+    return [view(), view()]

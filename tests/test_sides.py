@@ -1,0 +1,86 @@
+"""Which side of a surface was seen: from a file's normals, its viewpoint, or the scan itself."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import desc3d
+from desc3d.geometry import Cloud, Scan, make_pose, random_rotation
+
+POSE = make_pose(random_rotation(np.random.default_rng(0)), np.array([5e5, -4e6, 80]))
+
+
+def wall(side):
+    """A bumpy wall, which looks alike from both sides, with its normals and a viewpoint on one of them."""
+    x, y = np.random.default_rng(0).uniform(-1.5, 1.5, (2, 12_000))
+    points = np.stack([x, y, 0.05 * np.sin(4 * x) * np.cos(3 * y)], 1)
+    normals = np.tile([0.0, 0, side], (len(x), 1))
+    return Cloud(points, normals=normals, viewpoint=np.array([0.2, 0.1, 9.0 * side])).moved(POSE)
+
+
+def share_facing(cloud, side, voxel=0.0):
+    return np.mean(Scan(cloud, 0.3, voxel).normals @ POSE[:3, 2] * side > 0)
+
+
+def write(path, cloud):
+    has_normals = cloud.normals is not None
+    rows = np.hstack([cloud.points, cloud.normals]) if has_normals else cloud.points
+    eye = " ".join(map(str, np.zeros(3) if cloud.viewpoint is None else cloud.viewpoint))
+    size, count = rows.shape[1], len(rows)
+    names = ["x", "y", "z", "nx", "ny", "nz"][:size]
+    if path.suffix == ".npy":
+        np.save(path, np.rec.fromarrays(rows.T, names=names))
+    elif path.suffix == ".ply":
+        vertex, camera = (
+            "".join(f"property double {name}\n" for name in own) for own in (names, ("view_px", "view_py", "view_pz"))
+        )
+        header = f"ply\nformat ascii 1.0\nelement vertex {count}\n{vertex}element camera 1\n{camera}end_header"
+        np.savetxt(path, rows, header=header, footer=eye, comments="")
+    else:
+        header = (
+            f"VERSION 0.7\nFIELDS {' '.join(names).replace('n', 'normal_')}\nSIZE{' 8' * size}\nTYPE{' F' * size}\n"
+            f"COUNT{' 1' * size}\nWIDTH {count}\nHEIGHT 1\nVIEWPOINT {eye} 1 0 0 0\nPOINTS {count}\nDATA ascii"
+        )
+        np.savetxt(path, rows, header=header, comments="")
+    return desc3d.read(path)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize(
+    ("suffix", "missing"),
+    [("ply", "normals"), ("ply", "viewpoint"), ("pcd", "normals"), ("pcd", "viewpoint"), ("npy", "viewpoint")],
+)
+def test_a_file_says_which_side_was_seen(tmp_path, suffix, missing, side):
+    cloud = write(tmp_path / f"wall.{suffix}", replace(wall(side), **{missing: None}))
+    assert getattr(cloud, missing) is None
+    assert share_facing(cloud, side) > 0.99 and share_facing(cloud, side, voxel=0.3) > 0.99
+
+
+@pytest.mark.parametrize("fault", ["seams", "zeros", "nan"])
+def test_normals_that_say_nothing_are_passed_over(fault):
+    cloud = wall(1)
+    factors = {"seams": np.sign(np.sin(12 * cloud.points[:, :1])), "zeros": 0, "nan": np.nan}[fault]
+    assert share_facing(replace(cloud, normals=cloud.normals * factors), 1) > 0.99
+
+
+def test_a_viewpoint_that_was_left_behind_is_passed_over(room):
+    scan = Scan(Cloud(room[0] + [900, 0, 0], viewpoint=np.array([0.0, 0, 0.1])), 0.3, voxel=0)
+    towards = scan.to_local(np.array([900.0, 0, 0])) - scan.points
+    assert np.mean((scan.normals * towards).sum(1) > 0) > 0.9
+
+
+def test_describing_uses_the_normals_of_the_finite_rows():
+    cloud = replace(wall(-1), viewpoint=None)
+    cloud.points[0] = np.nan
+    for side in (1, -1):
+        frames = desc3d.describe(replace(cloud, normals=-side * cloud.normals), 50).frames
+        assert (frames[..., 2] @ POSE[:3, 2] * side > 0).all()
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"), [({"normals": np.ones((2, 3))}, "2 normals"), ({"viewpoint": [0, 1]}, "viewpoint must be")]
+)
+def test_bad_sides_are_named(room, fields, message):
+    with pytest.raises(desc3d.InputError, match=message):
+        desc3d.describe(Cloud(room[0], **fields), 5)

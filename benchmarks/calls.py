@@ -3,7 +3,6 @@
 `--train` adds the training with no options, and checks that its model aligns A and B.
 """
 
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 
 import desc3d
 from desc3d.geometry import pose_error
-from timing import finish, report, seconds
+from timing import finish, peak_memory, report, seconds
 
 
 def desc(*arguments, cwd=None):
@@ -26,7 +25,10 @@ source, target = (desc3d.read(path).points for path in paths)
 print(f"{len(source):,} and {len(target):,} points")
 describing = seconds(lambda: desc3d.describe(source, 5000, "equivariant"))
 report("describe 5000 keypoints, equivariant", describing, "s", under=1)
-report("  peak memory of the process", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, "GB", under=1)
+report("  peak memory of the process", peak_memory(), "GB", under=1)
+describing = seconds(lambda: desc3d.describe(source, 5000, "multiview"))
+report("describe 5000 keypoints, multiview", describing, "s", under=3)
+report("  peak memory of the process", peak_memory(), "GB", under=1.5)
 report("register", seconds(lambda: desc3d.register(source, target)), "s")
 rng = np.random.default_rng(0)
 dense = [np.repeat(x, 100, 0) + rng.normal(0, 0.004, (100 * len(x), 3)) for x in (source, target)]

@@ -1,5 +1,6 @@
 """What the benchmarks share. Run them on an idle machine; each exits with 1 if it misses a target."""
 
+import resource
 import sys
 import time
 from statistics import median
@@ -17,6 +18,11 @@ def seconds(work, repeats=5, warm_up=1):
         work()
         times.append(time.perf_counter() - start)
     return median(times[warm_up:])
+
+
+def peak_memory():
+    """Of this process so far, in GB."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def baseline_factor():

@@ -17,7 +17,7 @@ def outside_data():
     folder = os.environ.get("DESC3D_TEST_DATA")
     if not folder:
         pytest.skip("DESC3D_TEST_DATA does not name the folder of real scans and reference outputs")
-    return Path(folder)
+    return Path(folder).resolve()
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """`describe`, `match`, and the files that they read and write."""
 
+import csv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -47,7 +48,7 @@ def test_rows_that_are_not_finite_keep_the_others_numbers(room, tmp_path):
         desc3d.describe(holed, [0])
 
 
-@pytest.mark.parametrize("pipeline", ["equivariant", "equivariant+self", "equivariant+shot"])
+@pytest.mark.parametrize("pipeline", ["equivariant", "equivariant+self", "equivariant+shot", "multiview"])
 @pytest.mark.parametrize("shape", ["point", "line", "plane"])
 def test_degenerate_clouds_give_finite_rows(pipeline, shape):
     grid = np.array(list(np.ndindex({"point": (1, 1, 1), "line": (80, 1, 1), "plane": (81, 81, 1)}[shape]))) * 0.02
@@ -139,7 +140,7 @@ def test_calls_from_several_threads_agree(room):
     np.testing.assert_allclose(results[1:], results[:-1], atol=1e-6)
 
 
-@pytest.mark.parametrize("spec", ["equivariant", "equivariant+self", "equivariant-paper"])
+@pytest.mark.parametrize("spec", ["equivariant", "equivariant+self", "equivariant-paper", "multiview", "ukpgan"])
 def test_no_tensor_is_left_on_the_cpu(room, spec):
     """torch's meta device refuses to mix with CPU tensors, as a GPU does."""
     pipeline, scan = desc3d.compose(spec).to("meta").train(), Scan(room[0], 0.3, voxel=0)
@@ -152,3 +153,29 @@ def test_no_tensor_is_left_on_the_cpu(room, spec):
 def test_repeated_points_take_one_keypoint(room):
     features = desc3d.describe(np.vstack([room[0], np.zeros((50_000, 3))]), 200)
     assert len(np.unique(features.keypoints, axis=0)) == 200
+
+
+PCD = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 1\nWIDTH 2\nHEIGHT 1\nPOINTS 2\n"
+PCD += "DATA ascii\n1.5 2 3\n4 5 6\n"
+
+
+@pytest.mark.parametrize(
+    "change", [("", ""), ("\n", " \r\n"), ("VERSION .7", "\ufeffVERSION .5"), ("4 5 6", "\n4\t5  6")]
+)
+def test_a_pcd_reads_however_it_was_saved(tmp_path, change):
+    (tmp_path / "a.pcd").write_bytes(PCD.replace(*change).encode())
+    assert desc3d.read(tmp_path / "a.pcd").points.tolist() == [[1.5, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize(("lost", "message"), [("4 5 6", "promises 2"), ("SIZE 4 4 4", "SIZE"), ("DATA ascii", "DATA")])
+def test_a_damaged_pcd_is_named(tmp_path, lost, message):
+    (tmp_path / "a.pcd").write_text(PCD.replace(lost, ""))
+    with pytest.raises(InputError, match=f"a.pcd.*{message}"):
+        desc3d.read(tmp_path / "a.pcd")
+
+
+def test_real_pcd_files(outside_data):
+    folder = outside_data / "data" / "formats"
+    rows = csv.reader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t")
+    counts = {row[0]: int(row[2]) for row in rows if row[0].endswith(".pcd")}
+    assert len(counts) > 10 and {name: len(desc3d.read(folder / name)) for name in counts} == counts

@@ -84,3 +84,29 @@ def test_describing_uses_the_normals_of_the_finite_rows():
 def test_bad_sides_are_named(room, fields, message):
     with pytest.raises(desc3d.InputError, match=message):
         desc3d.describe(Cloud(room[0], **fields), 5)
+
+
+def test_an_object_keeps_its_sensor():
+    directions = np.random.default_rng(0).normal(size=(8000, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    centre = np.array([0, 0, 1.2])
+    scan = Scan(0.4 * directions[directions[:, 2] < -0.55] + centre, 0.2, voxel=0)  # sensors miss the rim
+    assert np.mean((scan.normals * (scan.points - scan.to_local(centre))).sum(1) > 0) > 0.99
+
+
+@pytest.mark.parametrize("scene", ["train/tum-fr1-rpy", "train/tum-fr3-cabinet", "validation/hololens-000"])
+def test_real_scans_keep_their_side_where_they_are_and_mostly_when_moved(outside_data, scene):
+    shares = []
+    for path in sorted((outside_data / "data/scans" / scene).glob("*.ply"))[::4]:
+        for pose in (np.eye(4), POSE):
+            scan = Scan(desc3d.read(path).moved(pose), 0.5, voxel=0.09)
+            shares.append(np.mean((scan.normals * (scan.to_local(pose[:3, 3]) - scan.points)).sum(1) > 0))
+    assert min(shares[::2]) > 0.99 and np.median(shares[1::2]) > 0.8
+
+
+def test_a_scan_that_was_moved_far_still_matches(room):
+    moved = desc3d.describe(Cloud(room[0]).moved(POSE), 1000, "multiview")
+    fixed = desc3d.describe(room[1], 1000, "multiview")
+    ours, theirs = desc3d.match(moved, fixed).T
+    gaps = Cloud(room[0][moved.indices[ours]]).moved(room[2]).points - fixed.keypoints[theirs]
+    assert np.mean(np.linalg.norm(gaps, axis=1) < 0.1) > 0.2

@@ -147,11 +147,13 @@ def test_validation_scans_are_held_out(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "spec", ["equivariant-paper", "multiview-paper", *sorted(EXAMPLES.glob("*.yaml"))], ids=lambda s: Path(s).stem
+    "spec",
+    ["equivariant-paper", "multiview-paper", "ukpgan-paper", *sorted(EXAMPLES.rglob("*.yaml"))],
+    ids=lambda s: Path(s).stem,
 )
 def test_the_paper_presets_and_the_ablations_take_training_steps(job, tmp_path, monkeypatch, spec):
     monkeypatch.setattr(loop, "_VALIDATION_BATCHES", 1)
-    trained = desc3d.train(spec, tmp_path / "m.safetensors", job[1], steps=2, batch=2)
+    trained = desc3d.train(spec, tmp_path / "m.safetensors", job[1], steps=2, batch=2, points=32)
     for (name, before), after in zip(desc3d.compose(spec).named_parameters(), trained.parameters(), strict=True):
         assert "bias" in name or not torch.equal(before, after), name
 

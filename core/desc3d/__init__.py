@@ -11,7 +11,8 @@ from desc3d.errors import InputError
 
 if TYPE_CHECKING:
     from desc3d.alignment import Registration, register
-    from desc3d.evaluation import evaluate
+    from desc3d.detection import Keypoints, detect
+    from desc3d.evaluation import evaluate, evaluate_keypoints
     from desc3d.features import Features, describe, match
     from desc3d.files import read
     from desc3d.geometry import Cloud
@@ -21,11 +22,14 @@ if TYPE_CHECKING:
 _HOMES = {
     "Cloud": "geometry",
     "Features": "features",
+    "Keypoints": "detection",
     "Pipeline": "pipelines",
     "Registration": "alignment",
     "compose": "pipelines",
     "describe": "features",
+    "detect": "detection",
     "evaluate": "evaluation",
+    "evaluate_keypoints": "evaluation",
     "match": "features",
     "read": "files",
     "register": "alignment",
@@ -36,11 +40,14 @@ __all__ = [
     "Cloud",
     "Features",
     "InputError",
+    "Keypoints",
     "Pipeline",
     "Registration",
     "compose",
     "describe",
+    "detect",
     "evaluate",
+    "evaluate_keypoints",
     "match",
     "read",
     "register",

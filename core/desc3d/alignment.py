@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from desc3d.features import Features, check_count, choose_radius, describe_scan, match, seeded
+from desc3d.arguments import check_count, choose_radius, seeded
+from desc3d.detection import DetectorSource, open_detector
+from desc3d.features import Features, describe_scan, match
 from desc3d.files import as_cloud, usable
-from desc3d.geometry import Points, Scan, count_voxels, inverse, make_pose, move
+from desc3d.geometry import Indices, Points, Scan, count_voxels, inverse, make_pose, move
 from desc3d.geometry.icp import overlap_of, refine
 from desc3d.interfaces import Matches
 from desc3d.pipelines import Device, Pipeline, Source, ready
@@ -52,22 +54,25 @@ def register(
     device: Device = None,
     keypoints: int = 5000,
     seed: int = 0,
+    detector: DetectorSource | None = None,
 ) -> Registration:
     """Find the rigid pose that moves `source` onto `target`. The radius is picked from the data unless given."""
     clouds = [usable(as_cloud(source, "the source")), usable(as_cloud(target, "the target"))]
     model, support = ready(pipeline, device), choose_radius(radius, clouds)
     ours, theirs = (Scan(cloud, support, model.spec.voxel) for cloud in clouds)
 
-    def described(scan: Scan) -> Features:
-        rows = model.detector.select(scan.points, check_count(keypoints), 1.0, seeded(seed))
+    chooser = model.detector if detector is None else open_detector(detector, device)
+    our_rows, their_rows = (chooser.select(s.points, check_count(keypoints), 1.0, seeded(seed)) for s in (ours, theirs))
+
+    def described(scan: Scan, rows: Indices) -> Features:
         return describe_scan(model, scan, scan.to_cloud(scan.points[rows]), rows)
 
     def attempt(scan: Scan) -> Registration:
-        features = described(scan)
+        features = described(scan, our_rows)
         matches = matched(scan, theirs, features, fixed, match(features, fixed, model.device))
         return align(model, scan, theirs, matches, seed)
 
-    fixed = described(theirs)
+    fixed = described(theirs, their_rows)
     uses_normals = "normals" in vars(theirs)
     result = attempt(ours)
     if not result.success and uses_normals:

@@ -7,9 +7,11 @@ from pathlib import Path
 from desc3d import registry
 from desc3d.errors import InputError, nearest_names
 from desc3d.files import CLOUD_SUFFIXES, usable
-from desc3d.interfaces import Dataset
+from desc3d.interfaces import Dataset, Scene
 
 Data = str | os.PathLike[str] | Dataset
+
+_GENERATED_SCENES = 20
 
 
 def open_dataset(data: Data | None) -> Dataset:
@@ -28,7 +30,13 @@ def open_dataset(data: Data | None) -> Dataset:
     for kind in sorted(kinds.values(), key=lambda kind: -kind.priority):
         if kind.recognises(path):
             return kind(kind.Config(), path)
-    raise InputError(f"{path} is not a folder of scans ({', '.join(CLOUD_SUFFIXES)}).")
+    raise InputError(f"{path} is not a dataset, nor a folder of scans ({', '.join(CLOUD_SUFFIXES)}).")
+
+
+def first_scenes(dataset: Dataset, sample: int | None) -> list[Scene]:
+    """All scenes; of a dataset that generates them, the first `sample`."""
+    count = min(sample or _GENERATED_SCENES, len(dataset)) if dataset.generated else len(dataset)
+    return [dataset[index] for index in range(count)]
 
 
 def survey(dataset: Dataset) -> tuple[str, str]:

@@ -12,18 +12,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from desc3d.compute import matmul, pick_device, side_by_side
+from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.compute import matmul, pick_device
+from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, usable, write_atomically
-from desc3d.geometry import Cloud, Floats, Indices, Mask, Patches, Points, Scan, pick_radius
-from desc3d.interfaces import Batch
+from desc3d.geometry import Floats, Indices, Mask, Points, Scan
 from desc3d.pipelines import Device, Pipeline, Source, ready
-from desc3d.pipelines.memory import bytes_per_keypoint
 
 _FORMAT = 1
-# The most keypoints in a batch, the bytes that a batch may take, and the distances held while matching.
-_CHUNK = 256
-_CHUNK_BYTES = 2**28
+# The distances held at a time while matching.
 _DISTANCES = 2**21
 
 
@@ -70,8 +68,9 @@ def describe(
     radius: float | str | None = None,
     device: Device = None,
     seed: int = 0,
+    detector: DetectorSource | None = None,
 ) -> Features:
-    """Describe a cloud at `keypoints`: a count, which the pipeline's detector picks, or row indices.
+    """Describe a cloud at `keypoints`: row indices, or a count that `detector`, or else the pipeline's own, picks.
 
     `radius` is the support, in the cloud's unit, or "auto" to pick it from the cloud. It defaults to the
     pipeline's own. Give clouds that you mean to match the same one.
@@ -80,72 +79,18 @@ def describe(
     finite = usable(whole)
     support = choose_radius(model.spec.radius if radius is None else radius, [finite])
     if isinstance(keypoints, Integral) and not isinstance(keypoints, bool):
-        chosen = model.detector.select(finite.points, check_count(keypoints), support, seeded(seed))
-        indices = chosen if finite is whole else np.flatnonzero(np.isfinite(whole.points).all(1))[chosen]
+        chooser = model.detector if detector is None else open_detector(detector, device)
+        indices = whole.finite_rows()[chooser.select(finite.points, check_count(keypoints), support, seeded(seed))]
     else:
         indices = checked_rows(keypoints, whole)
     return describe_scan(model, Scan(finite, support, model.spec.voxel), whole.points[indices], indices)
 
 
-def choose_radius(radius: float | str | None, clouds: Any) -> float:
-    """A given radius, checked; or, for None and "auto", one picked from the iterable of clouds."""
-    if radius is None or radius == "auto":
-        return pick_radius(clouds)
-    try:
-        if 1e-30 < float(radius) < 1e30:
-            return float(radius)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"The radius must be a positive number or 'auto', not {radius!r}.")
-
-
-def check_count(keypoints: Any) -> int:
-    if not isinstance(keypoints, Integral) or int(keypoints) < 1:
-        raise InputError(f"The number of keypoints must be a whole number from 1 up, not {keypoints!r}.")
-    return int(keypoints)
-
-
-def seeded(seed: int, *streams: int) -> np.random.Generator:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"The seed must be a whole number from 0 up, not {seed!r}.")
-    return np.random.default_rng([seed, *streams])
-
-
-def checked_rows(keypoints: Any, cloud: Cloud) -> Indices:
-    rows = np.asarray(keypoints.cpu() if isinstance(keypoints, torch.Tensor) else keypoints)
-    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
-        raise InputError("Keypoints must be a count, or a list of whole numbers that index the cloud's rows.")
-    rows = rows.astype(np.int64)
-    if (outside := rows[(rows < -len(cloud)) | (rows >= len(cloud))]).size:
-        raise InputError(f"Keypoint index {outside[0]} is outside {cloud.name}, which has {len(cloud)} points.")
-    if (missing := rows[~np.isfinite(cloud.points[rows]).all(1)]).size:
-        raise InputError(f"Keypoint index {missing[0]} is a point of {cloud.name} that is not finite.")
-    return np.asarray(rows % len(cloud))
-
-
 def describe_scan(pipeline: Pipeline, scan: Scan, keypoints: Points, indices: Indices) -> Features:
-    """Features at (K, 3) `keypoints` in the cloud's coordinates, in batches of bounded size."""
-    count = len(keypoints)
-    centres = scan.to_local(keypoints).astype(np.float32)
-    descriptors = np.empty((count, pipeline.plan.descriptor.size), np.float32)
-    frames, valid = np.tile(np.eye(3, dtype=np.float32), (count, 1, 1)), np.empty(count, np.bool_)
-    chunk = min(_CHUNK, max(1, _CHUNK_BYTES // bytes_per_keypoint(pipeline.plan)))
-
-    @torch.no_grad()
-    def fill(rows: slice) -> None:
-        batch = pipeline(Batch([Patches(scan, centres[rows])], pipeline.device))
-        descriptors[rows], valid[rows] = batch["descriptors"].cpu().numpy(), batch.valid.cpu().numpy()
-        if "frames" in batch:
-            frames[rows] = batch["frames"].cpu().numpy()
-
-    was_training = pipeline.training
-    try:
-        pipeline.eval()
-        if count:
-            fill(slice(0, 1))  # alone, since it makes the stages prepare the scan, with all threads
-        side_by_side(fill, [slice(start, start + chunk) for start in range(1, count, chunk)])
-    finally:
-        pipeline.train(was_training)
+    """Features at (K, 3) `keypoints` in the cloud's coordinates."""
+    found = pipeline.infer(scan, scan.to_local(keypoints).astype(np.float32), ["descriptors", "frames"])
+    descriptors, valid = found["descriptors"], found["valid"]
+    frames = found.get("frames", np.tile(np.eye(3, dtype=np.float32), (len(keypoints), 1, 1)))
     broken = ~np.isfinite(descriptors).all(1)
     descriptors[broken], valid[broken] = 0, False
     return Features(keypoints, descriptors, frames, valid, indices, scan.radius, pipeline.fingerprint())

@@ -9,7 +9,7 @@ from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
 from desc3d.cli.importing import import_checkpoint
 from desc3d.cli.plugins import plugins
-from desc3d.cli.scans import describe, register
+from desc3d.cli.scans import describe, keypoints, register
 from desc3d.errors import InputError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (register, describe, compose, evaluate, plugins, demo):
+for command in (register, describe, keypoints, compose, evaluate, plugins, demo):
     app.command()(command)
 app.command("import")(import_checkpoint)
 

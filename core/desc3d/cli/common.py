@@ -9,6 +9,9 @@ SPEC_HELP = "A preset, a shorthand like a+b+c, a YAML spec or a model file."
 
 SpecArgument = Annotated[str, typer.Argument(metavar="SPEC", help=SPEC_HELP)]
 PipelineOption = Annotated[str, typer.Option(help=SPEC_HELP)]
+DetectorOption = Annotated[
+    str | None, typer.Option(help="What picks the keypoints: a detector, such as iss, or a pipeline that gives scores.")
+]
 RadiusOption = Annotated[str | None, typer.Option(help="Support radius in the scans' unit, or 'auto'.")]
 DeviceOption = Annotated[str | None, typer.Option(help="cpu (the default), cuda, cuda:1, ...")]
 SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]

@@ -1,4 +1,4 @@
-"""`desc register` and `desc describe`."""
+"""`desc register`, `desc describe` and `desc keypoints`."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ import typer
 
 import desc3d
 from desc3d.cli.common import (
+    DetectorOption,
     DeviceOption,
     ForceOption,
     JsonOption,
@@ -16,6 +17,7 @@ from desc3d.cli.common import (
     SeedOption,
     note,
 )
+from desc3d.errors import InputError
 
 if TYPE_CHECKING:
     from desc3d import Cloud, Registration
@@ -29,12 +31,13 @@ def register(
     pipeline: PipelineOption = "default",
     radius: RadiusOption = None,
     keypoints: KeypointsOption = 5000,
+    detector: DetectorOption = None,
     device: DeviceOption = None,
     seed: SeedOption = 0,
     as_json: JsonOption = False,
 ) -> None:
     """Align two scans. Prints the 4x4 transform that moves SOURCE onto TARGET."""
-    result = desc3d.register(_read(source), _read(target), pipeline, radius, device, keypoints, seed)
+    result = desc3d.register(_read(source), _read(target), pipeline, radius, device, keypoints, seed, detector)
     show_registration(result, as_json)
     raise typer.Exit(0 if result.success else 1)
 
@@ -59,6 +62,7 @@ def describe(
     pipeline: PipelineOption = "default",
     radius: RadiusOption = None,
     keypoints: KeypointsOption = 5000,
+    detector: DetectorOption = None,
     device: DeviceOption = None,
     seed: SeedOption = 0,
     force: ForceOption = False,
@@ -67,13 +71,40 @@ def describe(
     from desc3d.files import check_output
 
     out = out or Path(f"{scan.stem}.npz")
-    check_output(out, force, inputs=[scan, Path(pipeline)])
-    features = desc3d.describe(_read(scan), keypoints, pipeline, radius, device, seed)
+    check_output(out, force, inputs=[scan, Path(pipeline), Path(detector or pipeline)])
+    features = desc3d.describe(_read(scan), keypoints, pipeline, radius, device, seed, detector)
     if not features.valid.any():
         note(f"No keypoint is valid: radius {features.radius:g} does not suit this scan's size. Try --radius auto.")
         raise typer.Exit(1)
     features.save(out, force)
     note(f"{len(features)} keypoints, {features.valid.sum()} with enough support, radius {features.radius:g}.")
+    typer.echo(out)
+
+
+def keypoints(
+    scan: Annotated[Path, typer.Argument(help="The scan or shape.")],
+    out: Annotated[Path | None, typer.Option(help="A .ply, .npy or .xyz. Default: SCAN-keypoints.ply, here.")] = None,
+    count: Annotated[str, typer.Option(help="How many keypoints, or 'auto' for all that are salient.")] = "250",
+    pipeline: Annotated[str, typer.Option(help="A pipeline that gives scores, or a detector such as iss.")] = "ukpgan",
+    radius: RadiusOption = None,
+    device: DeviceOption = None,
+    seed: SeedOption = 0,
+    force: ForceOption = False,
+) -> None:
+    """Write a scan's keypoints and their scores to a cloud file, best first."""
+    from desc3d.files import check_output, check_points_name
+
+    if count != "auto" and not count.isdecimal():
+        raise InputError(f"--count must be a whole number or 'auto', not '{count}'.")
+    out = out or Path(f"{scan.stem}-keypoints.ply")
+    check_points_name(out)
+    check_output(out, force, inputs=[scan])
+    found = desc3d.detect(_read(scan), None if count == "auto" else int(count), pipeline, radius, device, seed)
+    if not len(found):
+        note(f"No point is salient at radius {found.radius:g}. Give --count for the best ones.")
+        raise typer.Exit(1)
+    found.save(out, force)
+    note(f"{len(found)} keypoints, radius {found.radius:g}.")
     typer.echo(out)
 
 

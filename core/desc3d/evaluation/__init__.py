@@ -1,6 +1,7 @@
 """The standard benchmarks."""
 
 from desc3d.evaluation.benchmark import evaluate
+from desc3d.evaluation.keypoints import evaluate_keypoints
 from desc3d.evaluation.metrics import Outcome, Report
 
-__all__ = ["Outcome", "Report", "evaluate"]
+__all__ = ["Outcome", "Report", "evaluate", "evaluate_keypoints"]

@@ -6,22 +6,26 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
+from desc3d import registry
 from desc3d.alignment import align, matched
-from desc3d.datasets import Data, dataset_name, open_dataset
+from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
+from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
-from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right
+from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right, repeatability
 from desc3d.evaluation.store import Store, code_digest, digest
-from desc3d.features import Features, check_count, checked_rows, choose_radius, describe_scan, match, seeded
+from desc3d.features import Features, describe_scan, match
 from desc3d.files import usable
 from desc3d.geometry import Indices, Scan, make_pose, move, random_rotation
-from desc3d.interfaces import Pair, Scene
+from desc3d.interfaces import Detector, Pair, Scene
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
 from desc3d.progress import progress_bar
 
-_GENERATED_SCENES = 20
 _FRAGMENTS_HELD = 80
 
 
@@ -30,6 +34,7 @@ class _Setting:
     """What all fragments of a run share."""
 
     pipeline: Pipeline
+    detector: Detector
     store: Store
     key: str
     keypoints: int | None
@@ -47,6 +52,7 @@ def evaluate(
     sample: int | None = None,
     overlap: tuple[float, float] = (0.0, 1.0),
     keypoints: int | None = None,
+    detector: DetectorSource | None = None,
     radius: float | str | None = None,
     inlier_distance: float = 0.1,
     poses: bool = True,
@@ -61,9 +67,9 @@ def evaluate(
     Descriptors and outcomes are kept in `cache`, so a repeated or interrupted run does only what is missing.
     """
     model = build(compose(pipeline).plan, device) if untrained else ready(pipeline, device)
+    chooser = model.detector if detector is None else open_detector(detector, device)
     dataset = open_dataset(data)
-    count = min(sample or _GENERATED_SCENES, len(dataset)) if dataset.generated else len(dataset)
-    scenes = [dataset[index] for index in range(count)]
+    scenes = first_scenes(dataset, sample)
     work = [(scene, pairs) for scene in scenes if (pairs := _choose_pairs(scene, sample, overlap, seed))]
     if not any(scene.pairs for scene in scenes):
         raise InputError(f"{dataset_name(dataset)} has no pairs to evaluate. They need true poses, in a gt.log.")
@@ -73,9 +79,14 @@ def evaluate(
     results: dict[str, list[Outcome]] = {}
     with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress) as bar:
         key = digest(
-            model.fingerprint(), model.spec.detector, model.spec.precision, code_digest(model), model.device.type, keep
+            model.fingerprint(),
+            chooser.fingerprint(),
+            model.spec.precision,
+            code_digest(model, chooser),
+            model.device.type,
+            keep,
         )
-        setting = _Setting(model, store, key, keypoints, rotated, keep, seed)
+        setting = _Setting(model, chooser, store, key, keypoints, rotated, keep, seed)
         bar.console.print(f"Keeping descriptors and results in {store.folder}")
         task = bar.add_task("", total=sum(len(pairs) for _, pairs in work))
         for scene, pairs in work:
@@ -113,7 +124,8 @@ class _Fragment:
         self.cloud = usable(scene.cloud(number))
         self._seed = [setting.seed, zlib.crc32(scene.name.encode(errors="replace")), number]
         self.turn = make_pose(random_rotation(seeded(*self._seed, 1)) if setting.rotated else None)
-        listed = scene.keypoints.get(number) if setting.keypoints is None else None
+        as_published = setting.keypoints is None and type(setting.detector) is registry.default("detector").load()
+        listed = scene.keypoints.get(number) if as_published else None
         self._listed = None if listed is None else self._read_rows(listed)
         self.key = digest(
             setting.key,
@@ -139,13 +151,17 @@ class _Fragment:
             return self._listed
         count = check_count(5000 if self.setting.keypoints is None else self.setting.keypoints)
         points = move(self.cloud.points, self.turn)
-        return self.setting.pipeline.detector.select(points, count, self.radius, seeded(*self._seed))
+        return self.setting.detector.select(points, count, self.radius, seeded(*self._seed))
 
     @cached_property
     def scan(self) -> Scan:
         kept = seeded(*self._seed, 2).random(len(self.cloud)) < self.setting.keep
         kept[self.rows] = True
         return Scan(self.cloud.subset(kept).moved(self.turn), self.radius, self.setting.pipeline.spec.voxel)
+
+    @cached_property
+    def tree(self) -> Any:
+        return KDTree(self.cloud.points, balanced_tree=False)
 
     @cached_property
     def features(self) -> Features:
@@ -161,9 +177,11 @@ def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, ju
     rows = match(ours, theirs, pipeline.device)
     truth = target.turn @ pair.pose @ source.turn.T
     ratio = inlier_ratio(ours.keypoints[rows[:, 0]], theirs.keypoints[rows[:, 1]], truth, distance)
+    moved = move(source.cloud.points[ours.indices], pair.pose)
+    repeated = repeatability(moved, target.cloud.points[theirs.indices], target.tree, distance / 2)
     if not judged:
-        return Outcome(pair.target, pair.source, ratio)
+        return Outcome(pair.target, pair.source, ratio, repeatability=repeated)
     matches = matched(source.scan, target.scan, ours, theirs, rows)
     result = align(pipeline, source.scan, target.scan, matches, source.setting.seed)
     right = pose_is_right(target.turn.T @ result.transform @ source.turn, pair, source.cloud.points)
-    return Outcome(pair.target, pair.source, ratio, right, result.success)
+    return Outcome(pair.target, pair.source, ratio, right, result.success, repeated)

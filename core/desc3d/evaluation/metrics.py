@@ -24,11 +24,19 @@ class Outcome:
     inlier_ratio: float
     right: bool | None = None
     claimed: bool | None = None
+    repeatability: float | None = None
 
 
 def inlier_ratio(source: Points, target: Points, pose: Points, distance: float) -> float:
     """The share of matched (M, 3) points that the true pose brings within `distance`; 0 with no matches."""
     return float((np.linalg.norm(move(source, pose) - target, axis=1) < distance).sum() / max(len(source), 1))
+
+
+def repeatability(moved: Points, keypoints: Points, surface: Any, distance: float) -> float:
+    """Of the `moved` keypoints that land on the other scan, a `KDTree`, the share that is near its keypoints."""
+    shared = moved[np.isfinite(surface.query(moved, distance_upper_bound=distance)[0])]
+    found = np.isfinite(KDTree(keypoints).query(shared, distance_upper_bound=distance)[0])
+    return float(found.sum() / max(len(shared), 1))
 
 
 def pose_counts(pair: Pair) -> bool:
@@ -77,6 +85,7 @@ def _summarise(outcomes: Sequence[Outcome]) -> Row:
         "feature_match_recall": _mean(each.inlier_ratio > 0.05 for each in outcomes),
         "feature_match_recall_0.2": _mean(each.inlier_ratio > 0.2 for each in outcomes),
         "inlier_ratio": _mean(each.inlier_ratio for each in outcomes),
+        "repeatability": _mean(each.repeatability for each in outcomes),
         "registration_recall": _mean(each.right for each in outcomes),
         "claims_right": _mean(each.right for each in outcomes if each.claimed),
         "right_claimed": _mean(each.claimed for each in outcomes if each.right),

@@ -17,6 +17,7 @@ from platformdirs import user_cache_path
 from desc3d.errors import InputError
 from desc3d.evaluation.metrics import Outcome
 from desc3d.features import Features
+from desc3d.interfaces import Detector
 from desc3d.pipelines import Pipeline
 
 
@@ -27,9 +28,9 @@ def digest(*parts: Any) -> str:
     return hashed.hexdigest()[:32]
 
 
-def code_digest(pipeline: Pipeline) -> str:
+def code_digest(pipeline: Pipeline, detector: Detector) -> str:
     """Of the source of the core and of the pipeline's plugins, so that an edit never meets stale results."""
-    components = (pipeline, *pipeline.components(), pipeline.detector, pipeline.solver)
+    components = (pipeline, *pipeline.components(), detector, pipeline.solver)
     sources: list[Any] = []
     for package in sorted({type(component).__module__.partition(".")[0] for component in components}):
         file = getattr(sys.modules.get(package), "__file__", None)

@@ -18,7 +18,7 @@ _NORMALS = (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z"))
 
 
 def read(path: str | os.PathLike[str]) -> Cloud:
-    """A PLY, PCD, NPY or XYZ file in float64, with any normals and viewpoint. Non-finite points are dropped and counted."""
+    """A PLY, PCD, NPY or XYZ file in float64, with any normals and viewpoint. Drops non-finite points."""
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}.")
@@ -32,8 +32,8 @@ def read(path: str | os.PathLike[str]) -> Cloud:
         raise InputError(
             f"{path}: truncated, or not a kind of {suffix[1:].upper()} file that can be read ({cause})."
         ) from error
-    finite = np.isfinite(cloud.points).all(1)
-    return replace(cloud.subset(finite), dropped=int((~finite).sum()))
+    finite = cloud.finite_rows()
+    return replace(cloud.subset(finite), dropped=len(cloud) - len(finite))
 
 
 def _from_table(table: Table, name: str) -> Cloud:
@@ -79,7 +79,7 @@ def _vectors(given: Any, name: str) -> Points:
 
 def usable(cloud: Cloud) -> Cloud:
     """The cloud without its non-finite rows. Refuses one with nothing left to describe."""
-    finite = np.isfinite(cloud.points).all(1)
-    if not finite.any():
+    finite = cloud.finite_rows()
+    if not len(finite):
         raise InputError(f"There are no points in {cloud.name}.")
-    return cloud if finite.all() else cloud.subset(finite)
+    return cloud if len(finite) == len(cloud) else cloud.subset(finite)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from pydantic import ValidationError
 
 
 class Table(NamedTuple):
@@ -43,13 +44,24 @@ def _read_ply(path: Path) -> Table:
 
 
 def _read_pcd(path: Path) -> Table:
-    from pypcd4 import PointCloud
+    from pypcd4.pypcd4 import MetaData, PointCloud
 
+    content = path.read_bytes()
+    if not (end := re.search(rb"^DATA .*\n?", content, re.MULTILINE)):
+        raise ValueError("its header has no DATA line")
     # pypcd4 takes only version 0.7. The earlier ones differ just in having no viewpoint.
-    content = re.sub(rb"\A((?:#.*\n)*VERSION) +0?\.[56]", rb"\1 0.7", path.read_bytes())
-    loaded = PointCloud.from_fileobj(cast(Any, io.BytesIO(content)))
-    _check_count(loaded.metadata.points, loaded.pc_data.size)
-    return Table(_by_name(loaded.pc_data), loaded.metadata.viewpoint[:3])
+    header = [line for line in content[: end.end()].decode("utf-8-sig").splitlines() if not line.startswith("VERSION")]
+    try:
+        metadata, body = MetaData.parse_header(header), content[end.end() :]
+    except ValidationError as error:
+        raise KeyError(str(error.errors()[0]["loc"][0]).upper()) from error
+    if metadata.data == "ascii":  # pypcd4 wants single spaces, and would round to the declared type
+        wide = [(name, np.float64) for name in metadata.build_dtype().names or ()]
+        rows = _load_text(io.BytesIO(body), dtype=wide, ndmin=1)
+    else:
+        rows = PointCloud.from_fileobj(cast(Any, io.BytesIO(metadata.compose_header().encode() + body))).pc_data
+    _check_count(metadata.points, len(rows))
+    return Table(_by_name(rows), metadata.viewpoint[:3])
 
 
 def _read_npy(path: Path) -> Table:
@@ -62,8 +74,12 @@ def _read_npy(path: Path) -> Table:
 
 
 def _read_xyz(path: Path) -> Table:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # an empty file is an empty cloud
-        return _by_place(np.loadtxt(path, usecols=(0, 1, 2), ndmin=2, encoding="utf-8-sig"))
+    return _by_place(_load_text(path, usecols=(0, 1, 2), ndmin=2))
+
+
+def _load_text(source: Path | io.BytesIO, **layout: Any) -> Any:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # no rows are an empty cloud
+        return np.loadtxt(source, encoding="utf-8-sig", **layout)
 
 
 READERS: dict[str, Callable[[Path], Table]] = {

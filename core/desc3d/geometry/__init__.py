@@ -17,7 +17,7 @@ from desc3d.geometry.vectors import (
     tangent,
     write_frame,
 )
-from desc3d.geometry.voxels import count_voxels, pick_radius, voxel_centroids
+from desc3d.geometry.voxels import count_voxels, pick_radius, representatives, voxel_centroids, voxel_for
 
 __all__ = [
     "Cloud",
@@ -43,9 +43,11 @@ __all__ = [
     "pick_radius",
     "pose_error",
     "random_rotation",
+    "representatives",
     "scaled",
     "spread_directions",
     "tangent",
     "voxel_centroids",
+    "voxel_for",
     "write_frame",
 ]

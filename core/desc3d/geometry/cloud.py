@@ -27,6 +27,9 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.points)
 
+    def finite_rows(self) -> Indices:
+        return np.flatnonzero(np.isfinite(self.points).all(1))
+
     def subset(self, rows: Indices | Mask) -> "Cloud":
         return replace(self, points=self.points[rows], normals=None if self.normals is None else self.normals[rows])
 

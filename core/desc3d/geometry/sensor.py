@@ -15,19 +15,19 @@ _SHELLS = ((0.0, 1), (0.5, 20), (1.0, 50), (1.7, 80), (2.6, 80), (4.0, 60))
 # The origin is believed unless it lies further away than this, or another place fits better by the margin.
 _FURTHEST = 6.0
 _FURTHEST_STATED = 100.0
-_MARGIN = 0.15
+_MARGIN = 0.3
 # A scanner that stands inside its cloud, as a LiDAR does, sees the ground edge-on.
 _MARGIN_INSIDE = 0.4
-# A cloud that bulges towards the origin is an object, or else a room seen from behind.
-_MARGIN_CONVEX = 0.05
+# Most scans are hollow towards their sensor. The cost of bulging is capped, so that an object keeps its true origin.
+_BULGE_COST, _MOST_BULGE = 0.2, 0.5
 
 
 def locate_sensor(points: Points, normals: Floats, origin: Points, stated: bool) -> Points:
     """`origin`, if the (N, 3) points could have been seen from there, and otherwise the likeliest place.
 
     An origin that the file `stated` is doubted less, but still checked: tools move clouds and leave it behind.
-    From the true place, few points hide behind others and few surfaces are seen edge-on. A nearly flat
-    scan looks the same from behind, so for one of those the estimate may be on the wrong side.
+    From the true place, few points hide behind others, few surfaces are seen edge-on, and the scan is usually
+    hollow. A nearly flat scan looks the same from behind, so for one of those the estimate may be on the wrong side.
     """
     rows = np.random.default_rng(0).permutation(len(points))[:_SAMPLE]
     points, normals = points[rows], normals[rows]
@@ -36,17 +36,18 @@ def locate_sensor(points: Points, normals: Floats, origin: Points, stated: bool)
     # Strays must not set the extent.
     extent = float(np.sqrt(np.mean(np.minimum(distances, 5 * np.median(distances)) ** 2))) or 1.0
     points, away = (points - centroid) / extent, (origin - centroid) / extent
+    outwards = normals * np.sign(np.sum(normals * (points - points.mean(0)), 1))[:, None]
 
     def misfit(places: Points) -> Points:
         scores = np.empty(len(places))
         launch(_misfit, len(places), points, normals, places, scores, grain=32)
-        return scores
+        bulge = np.sign(places @ outwards.T - np.sum(outwards * points, 1)).mean(1)
+        return np.asarray(scores + _BULGE_COST * bulge.clip(-_MOST_BULGE, _MOST_BULGE))
 
     distance = np.linalg.norm(away)
-    outwards = np.sign(np.sum(normals * (away - points), 1) * np.sum(normals * (points - points.mean(0)), 1))
-    margin = _MARGIN_INSIDE if stated or distance < 0.5 else _MARGIN_CONVEX if outwards.mean() > 0 else _MARGIN
+    margin = _MARGIN_INSIDE if stated or distance < 0.5 else _MARGIN
     excess = misfit(away[None])[0] - margin if distance < (_FURTHEST_STATED if stated else _FURTHEST) else math.inf
-    if excess <= 0:
+    if excess <= -_BULGE_COST * _MOST_BULGE:
         return origin
     places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])
     scores = misfit(places)

@@ -41,17 +41,38 @@ def cell_keys(points: Points, size: float) -> Indices:
 
 def voxel_centroids(points: Points, size: float) -> tuple[Points, Indices]:
     """The (V, 3) centroid and the (V,) count of points in each occupied voxel, for points near the origin."""
-    _, voxel, counts = np.unique(cell_keys(points, size), return_inverse=True, return_counts=True)
+    return _centroids(points, cell_keys(points, size))[:2]
+
+
+def _centroids(points: Points, keys: Indices) -> tuple[Points, Indices, Indices]:
+    """Each voxel's centroid and count, and each point's voxel."""
+    _, voxel, counts = np.unique(keys, return_inverse=True, return_counts=True)
     sums = np.stack([np.bincount(voxel, points[:, axis]) for axis in range(3)], 1)
-    return sums / counts[:, None], counts
+    return sums / counts[:, None], counts, voxel
 
 
 def thin(points: Points, size: float) -> tuple[Points, Indices]:
     """As `voxel_centroids`, on a grid that moves with the cloud, so that the result does too."""
+    return _centroids(points, _own_keys(points, size)[0])[:2]
+
+
+def representatives(points: Points, size: float) -> tuple[Indices, Points]:
+    """For each voxel of `thin`, the row of the point nearest its centroid, and that centroid."""
+    keys, centre = _own_keys(points, size)
+    centroids, _, voxel = _centroids(points, keys)
+    # Two points are equally far from their centroid. Moving it a little inwards breaks the tie alike in any pose.
+    gaps = np.square(points - (centroids + 1e-5 * (centre - centroids))[voxel]).sum(1)
+    least, rows = np.full(len(centroids), np.inf), np.empty(len(centroids), np.int64)
+    np.minimum.at(least, voxel, gaps)
+    nearest = np.flatnonzero(gaps == least[voxel])
+    rows[voxel[nearest]] = nearest
+    return rows, centroids
+
+
+def _own_keys(points: Points, size: float) -> tuple[Indices, Points]:
     centre, axes = _own_frame(points)
     # With a voxel's middle at the centre, the grid does not depend on the signs of the axes.
-    centroids, counts = voxel_centroids((points - centre) @ axes + size / 2, size)
-    return (centroids - size / 2) @ axes.T + centre, counts
+    return cell_keys((points - centre) @ axes + size / 2, size), centre
 
 
 def _own_frame(points: Points) -> tuple[Points, Points]:
@@ -73,18 +94,24 @@ def pick_radius(clouds: Iterable[Cloud]) -> float:
 
 
 def _natural_voxel(cloud: Cloud) -> float:
-    """The voxel size that leaves `_VOXELS_PER_CLOUD` points, or half of a small cloud's."""
-    points = cloud.points
-    if len(points) > _SAMPLE:
-        points = points[np.random.default_rng(0).choice(len(points), _SAMPLE, replace=False)]
+    size = voxel_for(cloud.points, _VOXELS_PER_CLOUD, most=0.5)
+    if not size:
+        raise InputError(f"All points of {cloud.name} are at one place.")
+    return size
+
+
+def voxel_for(points: Points, count: float, most: float) -> float:
+    """The voxel size that leaves about `count` points, but at most this share of them. 0 if all are at one place."""
+    if len(points) > max(_SAMPLE, 8 * count):
+        points = points[np.random.default_rng(0).choice(len(points), int(max(_SAMPLE, 8 * count)), replace=False)]
     points = points - np.median(points, axis=0)
     if not points.any():
-        raise InputError(f"All points of {cloud.name} are at one place.")
+        return 0.0
     centre, axes = _own_frame(points)
     points = (points - centre) @ axes
     distances = np.linalg.norm(points, axis=1)
     size = float(np.median(distances[distances > 0])) / 20
-    wanted = min(_VOXELS_PER_CLOUD, max(count_voxels(points, size / 1000) / 2, 2))
+    wanted = min(count, max(most * count_voxels(points, size / 1000), 2))
     for _ in range(12):
         excess = count_voxels(points + size / 2, size) / wanted
         size *= excess**0.5  # on a surface, the count falls with the square of the size

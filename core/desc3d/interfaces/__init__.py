@@ -1,9 +1,10 @@
 """The classes that a plugin builds on."""
 
 from desc3d.errors import InputError, MismatchError
-from desc3d.interfaces.around import Dataset, Detector, Importer, Matches, Pair, Scene, Solver
+from desc3d.interfaces.around import Dataset, Importer, Matches, Pair, Scene, Solver
 from desc3d.interfaces.batch import Batch, Needs
 from desc3d.interfaces.component import Component, Group, Stage
+from desc3d.interfaces.detectors import Detector, Ranking, Scorer
 from desc3d.interfaces.orienter import Orienter
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
 from desc3d.interfaces.stages import Decoder, Encoder, Head, Loss, Pooler, Representation
@@ -29,8 +30,10 @@ __all__ = [
     "Pair",
     "Pooler",
     "Port",
+    "Ranking",
     "Representation",
     "Scene",
+    "Scorer",
     "Solver",
     "Stage",
     "Wiring",

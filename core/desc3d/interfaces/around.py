@@ -1,4 +1,4 @@
-"""The components around a pipeline: where keypoints, poses, training data and others' weights come from."""
+"""The components around a pipeline: where poses, training data and others' weights come from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,19 +11,6 @@ from torch import Tensor
 from desc3d.files import read
 from desc3d.geometry import Cloud, Floats, Indices, Points
 from desc3d.interfaces.component import Component
-
-
-class Detector(Component):
-    """Chooses keypoints."""
-
-    kind = "detector"
-
-    def __init__(self, config: Any) -> None:
-        self.config = config
-
-    def select(self, points: Points, count: int, radius: float, rng: np.random.Generator) -> Indices:
-        """At most `count` distinct rows of the (N, 3) points, best first. `radius` is the support radius."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -71,12 +58,14 @@ class Scene:
     """Numbered scans, as clouds or files, and the pairs among them whose poses are known.
 
     `keypoints` holds, for the scans that have one, a text file of the rows that a benchmark describes.
+    `labels` holds, for labelled shapes, the rows that people marked as keypoints.
     """
 
     name: str
     scans: Mapping[int, Cloud | Path]
     pairs: Sequence[Pair] = ()
     keypoints: Mapping[int, Path] = field(default_factory=dict)
+    labels: Mapping[int, Indices] = field(default_factory=dict)
 
     def cloud(self, number: int) -> Cloud:
         scan = self.scans[number]

@@ -1,9 +1,20 @@
 """Specs, and the pipelines built from them."""
 
-from desc3d.pipelines.composing import Device, Source, build, compose, ready
+from desc3d.pipelines.composing import Device, Source, build, compose, composed, ready
 from desc3d.pipelines.importing import import_weights
 from desc3d.pipelines.modelfile import save_model
 from desc3d.pipelines.pipeline import Pipeline
 from desc3d.pipelines.spec import Spec
 
-__all__ = ["Device", "Pipeline", "Source", "Spec", "build", "compose", "import_weights", "ready", "save_model"]
+__all__ = [
+    "Device",
+    "Pipeline",
+    "Source",
+    "Spec",
+    "build",
+    "compose",
+    "composed",
+    "import_weights",
+    "ready",
+    "save_model",
+]

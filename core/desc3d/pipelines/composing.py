@@ -48,16 +48,15 @@ def compose(source: Source = "default", device: Device = None) -> Pipeline:
     return build(plan, device, text, model)
 
 
-def ready(source: Source, device: Device = None) -> Pipeline:
-    """A pipeline that may describe. Presets are built once."""
+def composed(source: Source, device: Device = None) -> Pipeline:
+    """As `compose`, for a caller that will not change the pipeline. Presets are built once."""
     is_preset = isinstance(source, str) and any(source == entry.name for entry in registry.entries("preset"))
-    pipeline = _preset(str(source), device) if is_preset else compose(source, device)
-    if not pipeline.ready:
-        raise InputError(
-            f"{pipeline.name} has no trained weights. Train it with `desc compose {pipeline.name} --train"
-            " --out model.safetensors`, then give that file as the pipeline."
-        )
-    return pipeline
+    return _preset(str(source), device) if is_preset else compose(source, device)
+
+
+def ready(source: Source, device: Device = None) -> Pipeline:
+    """A pipeline that may describe."""
+    return composed(source, device).checked()
 
 
 @lru_cache(maxsize=4)

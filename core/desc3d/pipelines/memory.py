@@ -13,7 +13,6 @@ from desc3d.pipelines.plan import Plan
 _FLOAT = 4
 # Weights, gradients, Adam's two moments, and the copy that a checkpoint makes of three of them.
 _COPIES_IN_TRAINING = 7
-SHAPE_POINTS = 2048
 
 
 def bytes_per_keypoint(plan: Plan) -> int:
@@ -25,7 +24,7 @@ def check_memory(plan: Plan, device: torch.device, training: bool = False) -> No
     """Refuse a plan that cannot describe one keypoint, or take one training step, on this device."""
     keypoints = 1
     if training:
-        per_item = {Needs.PATCHES: 1, Needs.PAIRS: 2, Needs.SHAPES: SHAPE_POINTS}[plan.needs]
+        per_item = {Needs.PATCHES: 1, Needs.PAIRS: 2, Needs.SHAPES: plan.spec.train.points}[plan.needs]
         keypoints = per_item * (plan.spec.train.batch or 1)
     limit = _capacity(device)
     needed = _FLOAT * sum(once for once, _ in _footprints(plan)) + keypoints * bytes_per_keypoint(plan)

@@ -5,13 +5,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import has_bfloat16
+from desc3d.compute import has_bfloat16, side_by_side
+from desc3d.errors import InputError
+from desc3d.geometry import Floats, Patches, Scan
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
+from desc3d.pipelines.memory import bytes_per_keypoint
 from desc3d.pipelines.plan import Part, Plan
 from desc3d.pipelines.spec import Spec
+
+# Outside training: the most keypoints in a batch, and the bytes that a batch may take.
+_CHUNK = 256
+_CHUNK_BYTES = 2**28
 
 
 class Pipeline(nn.Module):
@@ -33,6 +41,7 @@ class Pipeline(nn.Module):
             self.stages = _build(plan.stages)
             self.losses = _build(plan.losses)
         self.detector: Detector = plan.detector.component(plan.detector.config)
+        self.detector.host = self
         self.solver: Solver = plan.solver.component(plan.solver.config)
         self.file: Path | None = None
         self.provenance: dict[str, Any] = {}
@@ -46,6 +55,19 @@ class Pipeline(nn.Module):
     @property
     def device(self) -> torch.device:
         return self._anchor.device
+
+    @property
+    def gives_scores(self) -> bool:
+        return "scores" in self.plan.flow.ports
+
+    def checked(self) -> "Pipeline":
+        """Itself, if it is `ready`."""
+        if not self.ready:
+            raise InputError(
+                f"{self.name} has no trained weights. Train it with `desc compose {self.name} --train"
+                " --out model.safetensors`, then give that file as the pipeline."
+            )
+        return self
 
     def fingerprint(self) -> str:
         """A digest of the stages' settings and of all weights."""
@@ -88,6 +110,31 @@ class Pipeline(nn.Module):
             batch["target"] = self._target(batch)
         return batch
 
+    def infer(self, scan: Scan, centres: Floats, fields: Iterable[str]) -> dict[str, Any]:
+        """Arrays of `valid`, and of those per-keypoint fields that it has, at (K, 3) places in the scan's units."""
+        count, ports = len(centres), self.plan.flow.ports
+        shapes = {name: port.shape for name, port in ports.items()} | {"descriptors": (self.plan.descriptor.size,)}
+        arrays = {name: np.empty((count, *shapes[name]), np.float32) for name in fields if name in shapes}
+        valid = np.empty(count, np.bool_)
+        chunk = min(_CHUNK, max(1, _CHUNK_BYTES // bytes_per_keypoint(self.plan)))
+
+        @torch.no_grad()
+        def fill(rows: slice) -> None:
+            batch = self(Batch([Patches(scan, centres[rows])], self.device), arrays)
+            valid[rows] = batch.valid.cpu().numpy()
+            for name, array in arrays.items():
+                array[rows] = batch[name].cpu().numpy()
+
+        was_training = self.training
+        try:
+            self.eval()
+            if count:
+                fill(slice(0, 1))  # alone, since it makes the stages prepare the scan, with all threads
+            side_by_side(fill, [slice(start, start + chunk) for start in range(1, count, chunk)])
+        finally:
+            self.train(was_training)
+        return {**arrays, "valid": valid}
+
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         """Each weighted loss and each penalty, by name. Training minimises their sum."""
         losses = {name: cast(Loss, loss) for name, loss in self.losses.items()}
@@ -99,8 +146,11 @@ class Pipeline(nn.Module):
         return terms
 
     def _target(self, batch: Batch) -> Tensor:
-        if "summary" in batch:  # one code for a whole cloud, so the target is the cloud
-            return batch.keypoints.view(len(batch.patches), -1, 3)
+        if "summary" in batch:  # one code for a whole cloud, so the target is the cloud, with a diagonal of 1
+            points = batch.keypoints.view(len(batch.patches), -1, 3)
+            low, high = points.aminmax(dim=1, keepdim=True)
+            target: Tensor = (points - (low + high) / 2) / (high - low).norm(dim=2, keepdim=True)
+            return target
         representation = next(stage for stage in self.components() if isinstance(stage, Representation))
         size = batch["decoded"].shape[1]
         return batch.join([representation.target(patches, size) for patches in batch.patches])

@@ -76,8 +76,11 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     written = [part_for(use, STAGE_KINDS, source, "stages", index) for index, use in enumerate(spec.stages)]
     losses = [part_for(Use.of(*loss), ["loss"], source, "losses") for loss in spec.losses.items()]
     added = _missing(written + losses, source) if fill else []
-    losses += [part for part in added if part.kind == "loss"]
-    added = [part for part in added if part.kind != "loss"]
+    # A head on whole shapes may sit on an encoder that would otherwise bring its loss on pairs.
+    on_shapes = any(part.kind == "loss" and part.component.needs == Needs.SHAPES for part in losses + added)
+    losses += [p for p in added if p.kind == "loss" and not (on_shapes and p.component.needs == Needs.PAIRS)]
+    brought = {part.kind: part.use for part in added}
+    added = [part for part in added if part.kind in STAGE_KINDS]
     orders = _orders(written, added) if ordered else _orders([], written + added)
     stages, losses, flow = _first_that_fits(list(orders), losses, source, optional)
 
@@ -90,7 +93,7 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     if "summary" in flow.ports and needs == Needs.PATCHES:
         needs = Needs.SHAPES
     detector, solver = (
-        part_for(use or Use.of(registry.default(kind).name), [kind], source, kind)
+        part_for(use or brought.get(kind) or Use.of(registry.default(kind).name), [kind], source, kind)
         for kind, use in (("detector", spec.detector), ("solver", spec.solver))
     )
     representation = next(part for part in stages if part.kind == "representation")
@@ -112,7 +115,7 @@ def _missing(named: list[Part], source: str) -> list[Part]:
     parts = list(named)
 
     def offer(name: str) -> None:
-        part = part_for(Use.of(name), (*STAGE_KINDS, "loss"), source)
+        part = part_for(Use.of(name), (*STAGE_KINDS, "loss", "detector", "solver"), source)
         if not any(same_role(part, other) for other in parts):
             parts.append(part)
 
@@ -128,8 +131,9 @@ def _missing(named: list[Part], source: str) -> list[Part]:
 
 
 def same_role(one: Part, other: Part) -> bool:
-    """Whether one would stand in for the other: the same kind and, for losses, the same fields."""
-    return one.kind == other.kind and (one.kind != "loss" or one.component.reads == other.component.reads)
+    """Whether one would stand in for the other: the same kind, reading the same fields or removing the same axis."""
+    declared = {"loss": "reads", "pooler": "removes"}.get(one.kind, "kind")
+    return one.kind == other.kind and getattr(one.component, declared) == getattr(other.component, declared)
 
 
 def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:

@@ -8,7 +8,6 @@ from desc3d.files import usable
 from desc3d.geometry import Cloud, Floats, Scan, make_pose, move, pick_radius, random_rotation
 from desc3d.interfaces import Needs, Scene
 from desc3d.pipelines import Spec
-from desc3d.pipelines.memory import SHAPE_POINTS
 
 # In support radii: how far a partner is moved, as another scan's nearest keypoint would be, and how near
 # the other surface it must then lie.
@@ -16,6 +15,7 @@ _JITTER = 0.07
 _ON_SURFACE = 0.15
 _SCALES = (0.6, 1.4)
 _PLACES = 4096
+_LEAST_KEPT = 0.15
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,14 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
     radius = spec.radius if isinstance(spec.radius, float) else pick_radius(clouds)
     if needs == Needs.SHAPES:  # shapes keep their pose, which a loss may rely on
         scan = Scan(clouds[0], radius, spec.voxel)
-        rows = rng.choice(len(scan.points), SHAPE_POINTS, replace=len(scan.points) < SHAPE_POINTS)
-        return Example((scan,), (scan.points[rows].astype(np.float32),))
+        rows = np.resize(rng.permutation(len(clouds[0])), spec.train.points)
+        return Example((scan,), (scan.to_local(clouds[0].points[rows]).astype(np.float32),))
 
     radius *= float(np.exp(rng.uniform(*np.log(_SCALES))))
     if needs == Needs.PAIRS and not scene.pairs:
         clouds = _two_views(clouds[0], radius, rng)
+    if needs == Needs.PAIRS and spec.train.crop:
+        clouds = [_cropped(cloud, rng) if rng.random() < spec.train.crop else cloud for cloud in clouds]
     mirror = rng.choice([-1.0, 1.0])
     turns = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
     scans = [Scan(cloud.moved(turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)]
@@ -56,6 +58,12 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
     seen = np.isfinite(distances)
     partners = target.points[nearest[seen]]
     return Example((source, target), (places[seen].astype(np.float32), partners.astype(np.float32)))
+
+
+def _cropped(cloud: Cloud, rng: np.random.Generator) -> Cloud:
+    """What lies to one side of a random plane. Patches at the cut lack context, as where scans barely overlap."""
+    height = cloud.points @ rng.normal(size=3)
+    return cloud.subset(height <= np.quantile(height, rng.uniform(_LEAST_KEPT, 1)))
 
 
 def _two_views(cloud: Cloud, radius: float, rng: np.random.Generator) -> list[Cloud]:

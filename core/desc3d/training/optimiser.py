@@ -38,6 +38,8 @@ class Optimiser:
         if moving:
             loss.backward(inputs=[p for group in moving for p in group.parameters if p.requires_grad])
         for group in moving:
+            if self.settings.clip is not None:
+                torch.nn.utils.clip_grad_norm_(group.parameters, self.settings.clip)
             if group.clip is not None:
                 torch.nn.utils.clip_grad_value_(group.parameters, group.clip)
         self.adam.step()

@@ -2,13 +2,13 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Decoder, Wiring
+from desc3d_plugins.layers import Width
 
 
 class Folding(Decoder):
@@ -17,7 +17,7 @@ class Folding(Decoder):
     brings = ("chamfer",)
 
     class Config(Decoder.Config):
-        widths: list[Annotated[int, Field(ge=1, le=2**20)]] = Field([128, 64, 64], min_length=1, max_length=64)
+        widths: list[Width] = Field([128, 64, 64], min_length=1, max_length=64)
 
     config: Config
 

@@ -1,12 +1,12 @@
 """PointNet (Qi et al. 2017), without its alignment networks."""
 
 from itertools import pairwise
-from typing import Annotated
 
 from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Encoder, Layout, Port, Wiring
+from desc3d_plugins.layers import Width
 
 
 class PointNet(Encoder):
@@ -16,7 +16,7 @@ class PointNet(Encoder):
     takes = (Layout.SET,)
 
     class Config(Encoder.Config):
-        widths: list[Annotated[int, Field(ge=1, le=2**20)]] = Field([32, 64, 128], min_length=1, max_length=64)
+        widths: list[Width] = Field([32, 64, 128], min_length=1, max_length=64)
 
     @classmethod
     def gives(cls, config: Config, given: Port) -> Port:

@@ -27,14 +27,14 @@ class SoftView(Pooler):
         up: nn.Module = nn.Conv2d(hidden, channels, 1)
         if config.attention == "spatial" and max(sides) > 1:
             down = nn.Conv2d(channels, hidden, 3, 2, 1)
-            up = nn.ConvTranspose2d(hidden, channels, 3, 2, 1, (1 - sides[0] % 2, 1 - sides[1] % 2))
+            # Odd sides are cut from even ones afterwards, which oneDNN computes up to ten times as fast.
+            up = nn.ConvTranspose2d(hidden, channels, 3, 2, 1, 1)
         self.attention = nn.Sequential(down, nn.ReLU(inplace=True), up)
 
     def forward(self, members: Tensor) -> Tensor:
         images = members.reshape(-1, *self.image_shape)
+        attention = self.attention(images)[..., : images.shape[2], : images.shape[3]]
         # With channels last, as convolutions leave them, nothing is copied.
-        features, scores = (
-            x.permute(0, 2, 3, 1).reshape(*members.shape[:2], -1) for x in (images, self.attention(images))
-        )
+        features, scores = (x.permute(0, 2, 3, 1).reshape(*members.shape[:2], -1) for x in (images, attention))
         fused: Tensor = (scores.softmax(1) * features).sum(1).view(-1, *self.image_shape[1:], self.image_shape[0])
         return fused.permute(0, 3, 1, 2).reshape(len(members), *members.shape[2:])

@@ -36,7 +36,7 @@ class Simulated(Dataset):
             if min(map(len, clouds)) >= _MIN_POINTS:  # or a camera stood right behind something
                 break
         name = f"room {index}"
-        scans = {number: Cloud(points, f"{name}, view {number}") for number, points in enumerate(clouds)}
+        scans = {n: Cloud(points, f"{name}, view {n}", viewpoint=np.zeros(3)) for n, points in enumerate(clouds)}
         return Scene(name, scans, [Pair(0, 1, np.linalg.inv(cameras[0]) @ cameras[1])])
 
 

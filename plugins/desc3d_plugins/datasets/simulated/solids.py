@@ -1,4 +1,4 @@
-"""Scenes made of boxes, ellipsoids and cylinders, and the depth images that a camera takes of them."""
+"""Scenes made of boxes, ellipsoids and cylinders, their surfaces, and the depth images that a camera takes."""
 
 import math
 from dataclasses import dataclass, field
@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from desc3d.compute import kernel
-from desc3d.geometry import Indices, Points, Vector, dot, make_pose
+from desc3d.geometry import Indices, Points, Vector, dot, make_pose, move
 
 BOX, ELLIPSOID, CYLINDER = range(3)
 _CORNERS = np.array([(*corner, 1.0) for corner in product((-1, 1), repeat=3)]).T
 _NEAR = 0.05
+_AREAS = (24, 4 * math.pi, 6 * math.pi)
 
 
 def about(axis: int, angle: float) -> Points:
@@ -67,6 +68,47 @@ class Solids:
         depth, solid = np.full((len(ys), len(xs)), np.inf), np.zeros((len(ys), len(xs)), np.int64)
         _cast(np.array(self.kinds), np.linalg.inv(maps), windows, xs, ys, depth, solid)
         return depth, solid
+
+    def sample(self, count: int, rng: np.random.Generator) -> Points:
+        """(count, 3) points spread evenly over the surface of the solids' union."""
+        maps = np.array(self.maps)
+        inverses = np.linalg.inv(maps)
+        # A map stretches the area at a unit normal by the length of that normal times its cofactors.
+        cofactors = inverses[:, :3, :3] * abs(np.linalg.det(maps))[:, None, None]
+        stretches = np.linalg.norm(cofactors, 2, axis=(1, 2))
+        shares = stretches * np.take(_AREAS, self.kinds)
+        found = np.empty((0, 3))
+        while len(found) < count:
+            parts = []
+            for solid, draws in enumerate(rng.multinomial(4 * count, shares / shares.sum())):
+                points, normals = _unit_surface(self.kinds[solid], draws, rng)
+                kept = stretches[solid] * rng.random(draws) < np.linalg.norm(normals @ cofactors[solid], axis=1)
+                parts.append(move(points[kept], maps[solid]))
+            points = np.concatenate(parts)
+            for kind, inverse in zip(self.kinds, inverses, strict=True):
+                points = points[_gauge(kind, move(points, inverse)) > 1 - 1e-6]
+            found = np.concatenate([found, points])
+        return rng.permutation(found)[:count]
+
+
+def _gauge(kind: int, points: Points) -> Points:
+    """Below 1 inside a unit solid, and 1 on its surface."""
+    x, y, z = abs(points.T)
+    across = np.maximum(x, y) if kind == BOX else np.hypot(x, y)
+    return np.asarray(np.hypot(across, z) if kind == ELLIPSOID else np.maximum(across, z))
+
+
+def _unit_surface(kind: int, count: int, rng: np.random.Generator) -> tuple[Points, Points]:
+    """Uniform points on a unit solid, and their normals up to sign.
+
+    Every face is at distance 1 from the centre, so uniform points of the volume project to uniform ones.
+    """
+    points = rng.uniform(-1, 1, (3 * count + 100, 3))
+    points = points[_gauge(kind, points) < 1][:count]
+    points /= _gauge(kind, points)[:, None]
+    if kind == BOX:
+        return points, np.eye(3)[abs(points).argmax(1)]
+    return points, points if kind == ELLIPSOID else np.where(abs(points[:, 2:]) == 1, [0, 0, 1], points * [1, 1, 0])
 
 
 @kernel

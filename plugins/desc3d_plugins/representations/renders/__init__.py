@@ -1,7 +1,7 @@
 """Depth images from cameras around the keypoint (Li et al. 2020)."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,15 @@ _RANGES = {"rho": (0.3, 1.0), "phi": (0.0, math.pi / 2), "theta": (0.0, 2 * math
 _CLUSTERED_DISTANCES = (0.3, 0.65, 1.0)
 
 
+class _Ring(NamedTuple):
+    rho: float
+    phi: float
+    overhead: bool
+
+
+_RINGS = {"orbit": _Ring(0.3, math.pi / 6, False), "above": _Ring(0.8, 0.02, True)}
+
+
 class Renders(Representation):
     """(views, 1, side, side): the whole scan drawn as discs, from cameras on the normal's side of the keypoint."""
 
@@ -32,13 +41,22 @@ class Renders(Representation):
     class Config(Representation.Config):
         cameras: int = Field(4, ge=1, le=1024, description="clustered viewpoints are always 9")
         side: int = Field(32, ge=2, le=4096, description="of an image, in pixels")
-        viewpoints: Literal["learned", "random", "orbit", "clustered"] = "learned"
+        viewpoints: Literal["learned", "random", "orbit", "above", "clustered"] = "learned"
+        start: Literal["random", "orbit", "above"] = Field("random", description="where learned viewpoints start")
         quarter_turns: bool = Field(True, description="add each image turned by 90, 180 and 270 degrees")
         point_radius: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
             0.025 / _RADIUS, description="of a disc, in support radii; adaptive follows the local spacing"
         )
         distance: float = Field(1.0, gt=0, le=20, description="a factor on the cameras' distances")
-        up: Literal["world", "frame"] = Field("world", description="what the cameras' up vector is fixed in")
+        up: Literal["world", "frame", "normal"] = Field(
+            "world", description="the cameras' up vector is fixed in the world or the frame, or is the normal"
+        )
+        depth: float | None = Field(
+            None,
+            gt=0,
+            le=20,
+            description="draw only this many radii before and behind the keypoint, scaled to 1 and -1",
+        )
         gradient: Literal["paper", "code"] = Field("paper", description="code keeps two quirks of the authors' release")
 
     config: Config
@@ -61,20 +79,29 @@ class Renders(Representation):
         super().__init__(config, wiring)
         self.lens = Lens(config.side, _NEAR, _FAR, config.gradient == "code")
         values = {name: torch.empty(config.cameras).uniform_(*limits) for name, limits in _RANGES.items()}
-        if config.viewpoints == "orbit":
-            values["rho"].fill_(0.3)
-            values["phi"].fill_(math.pi / 6)
-            values["theta"] = torch.arange(config.cameras) * 2 * math.pi / config.cameras
+        if ring := _RINGS.get(config.start if config.viewpoints == "learned" else config.viewpoints):
+            values["rho"].fill_(ring.rho)
+            values["phi"].fill_(ring.phi)
+            # The quarter turns of a camera that looks straight down fill the rest of the circle.
+            arc = math.pi / 2 if ring.overhead and config.quarter_turns else 2 * math.pi
+            values["theta"] = (torch.arange(config.cameras) + ring.overhead / 2) * arc / config.cameras
         for name, value in (values | {"up": torch.tensor([0.0, -1.0, 0.0])}).items():
-            if config.viewpoints == "learned":
+            if config.viewpoints == "learned" and not (name == "up" and config.up == "normal"):
                 self.register_parameter(name, nn.Parameter(value))
             else:
                 self.register_buffer(name, value)
 
     def forward(self, patches: Patches) -> Tensor:
         discs = patches.scan.derived(("discs", self.config.point_radius), self._discs)
-        depths = Rasterise.call(self.cameras(patches).flatten(0, 1), discs, self.lens)
-        images = (_RADIUS * depths).view(len(patches), -1, 1, *depths.shape[1:])
+        lens, depth, distances = self.lens, self.config.depth, self._distances()
+        if depth:
+            nearest, furthest = map(float, distances.detach().aminmax())
+            lens = lens._replace(near=max(nearest - depth, _NEAR), far=furthest + depth)
+        depths = Rasterise.call(self.cameras(patches).flatten(0, 1), discs, lens)
+        depths = depths.view(len(patches), -1, 1, *depths.shape[1:])
+        images = _RADIUS * depths
+        if depth:
+            images = ((distances[..., None, None] - depths) / depth).clamp(-1, 1).where(depths > 0, -1)
         return (
             torch.cat([images.rot90(turns, (3, 4)) for turns in range(4)], 1) if self.config.quarter_turns else images
         )
@@ -82,20 +109,32 @@ class Renders(Representation):
     def cameras(self, patches: Patches) -> Tensor:
         """(K, cameras, 4, 3) on the CPU: right, up and backward axes and the eye, in the scan's units."""
         frames = torch.from_numpy(np.asarray(patches.frames))[:, None]
-        up = frames @ self.up.cpu() if self.config.up == "frame" else self.up.cpu()
+        x, _, z = frames.unbind(-1)
+        up = {"world": self.up.cpu(), "frame": frames @ self.up.cpu(), "normal": z}[self.config.up]
         if self.config.viewpoints == "clustered":
             disc = self.config.point_radius if self.config.point_radius != "adaptive" else 0.025 / _RADIUS
             local = torch.from_numpy(clustered_directions(patches, disc)).float()
-            back = (local @ frames[:, 0].mT).repeat(1, len(_CLUSTERED_DISTANCES), 1)
-            rho = torch.tensor(_CLUSTERED_DISTANCES).repeat_interleave(CLUSTERS)[:, None]
+            back = outwards = (local @ frames[:, 0].mT).repeat(1, len(_CLUSTERED_DISTANCES), 1)
         else:
-            rho, phi, theta = (getattr(self, name).cpu().clamp(*limits)[:, None] for name, limits in _RANGES.items())
-            z = frames[..., 2]
-            x = _across(up, z)
-            back = phi.sin() * (theta.cos() * x + theta.sin() * torch.linalg.cross(z, x)) + phi.cos() * z
-        right = _across(up, back)
-        eye = torch.from_numpy(patches.centres)[:, None] + rho * (self.config.distance / _RADIUS) * back
+            phi, theta = self._clamped("phi"), self._clamped("theta")
+            x = x if self.config.up == "normal" else _across(up, z)
+            outwards = theta.cos() * x + theta.sin() * torch.linalg.cross(z, x)
+            back = phi.sin() * outwards + phi.cos() * z
+        # Across the normal these two agree, but only `outwards` still gives a direction from straight above.
+        right = _across(up, outwards if self.config.up == "normal" else back)
+        eye = torch.from_numpy(patches.centres)[:, None] + self._distances() * back
         return torch.stack([right, torch.linalg.cross(back, right), back, eye], 2)
+
+    def _clamped(self, name: str) -> Tensor:
+        values: Tensor = getattr(self, name)
+        return values.cpu().clamp(*_RANGES[name])[:, None]
+
+    def _distances(self) -> Tensor:
+        """(cameras, 1), from the keypoint, in support radii."""
+        rho = self._clamped("rho")
+        if self.config.viewpoints == "clustered":
+            rho = torch.tensor(_CLUSTERED_DISTANCES).repeat_interleave(CLUSTERS)[:, None]
+        return rho * (self.config.distance / _RADIUS)
 
     def groups(self) -> list[Group]:
         return [Group(list(self.parameters()), every=10, clip=1e-3)]

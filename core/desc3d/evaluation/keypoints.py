@@ -1,0 +1,154 @@
+"""UKPGAN's measures of a detector on whole shapes. `docs/evaluation.md` defines them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
+
+from desc3d.arguments import checked_rows, choose_radius, seeded
+from desc3d.datasets import Data, first_scenes, open_dataset
+from desc3d.detection import DetectorSource, open_detector
+from desc3d.errors import InputError, nearest_names
+from desc3d.files import usable
+from desc3d.geometry import Cloud, Indices, Points, random_rotation
+from desc3d.interfaces import Detector, Ranking, Scene
+from desc3d.pipelines import Device
+from desc3d.progress import progress_bar
+
+Table = dict[str, dict[str, float]]
+
+# In the shapes' unit, in which their diagonal is 1: the keypoints' spacing, and the furthest that counts as a hit.
+_NEAR = 0.1
+_THRESHOLDS = np.linspace(0, _NEAR, 11)
+_NEIGHBOURS = 20
+_COUNTS = (4, 8, 16, 32, 64, 128, 256, 512)
+_PRIOR_SHARE = 1 / 6
+
+
+@dataclass(frozen=True)
+class _Trial:
+    detector: Detector
+    radius: float | str | None
+    rng: np.random.Generator
+
+    def rank(self, cloud: Cloud, count: int) -> tuple[Ranking, float]:
+        """The candidates and the support radius. The detector sees the rows shuffled, so that it cannot use them."""
+        order, radius = self.rng.permutation(len(cloud)), choose_radius(self.radius, [cloud])
+        ranking = self.detector.rank(cloud.points[order], count, radius, self.rng)
+        return Ranking(order[ranking.rows], ranking.places, ranking.scores), radius
+
+    def selections(self, ranking: Ranking, equal: int) -> dict[str, Indices]:
+        """The rows above the detector's threshold, if it has one, and the best `equal`."""
+        threshold = self.detector.threshold
+        own = {} if threshold is None else {"own count": ranking.rows[ranking.scores > threshold]}
+        return own | {"equal count": ranking.rows[:equal]}
+
+
+def evaluate_keypoints(
+    detector: DetectorSource,
+    data: Data,
+    task: str = "labels",
+    *,
+    sample: int | None = None,
+    radius: float | str | None = None,
+    seed: int = 0,
+    device: Device = None,
+    progress: bool = False,
+) -> Table:
+    """A table of figures, by row and column. `task` is `labels`, `rotation` or `consistency`."""
+    if task not in _TASKS:
+        raise InputError(f"Unknown task '{task}'. {nearest_names(task, _TASKS)}")
+    chosen, dataset = open_detector(detector, device), open_dataset(data)
+    trial = _Trial(chosen, chosen.own_radius if radius is None else radius, seeded(seed))
+    scenes = first_scenes(dataset, sample)
+    if dataset.generated:
+        scenes = [Scene("generated", dict(enumerate(scene.cloud(0) for scene in scenes)))]
+    table: Table = {}
+    with progress_bar(progress) as bar:
+        for scene in scenes:
+            numbers = bar.track(list(scene.scans)[:sample], description=scene.name)
+            table |= {f"{scene.name}{row}": cells for row, cells in _TASKS[task](trial, scene, numbers).items()}
+    return table
+
+
+def _against_labels(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
+    if not scene.labels:
+        raise InputError(f"{scene.name} has no labelled keypoints. Its shapes can be tried with the task 'rotation'.")
+    tallies: dict[str, list[tuple[int, Indices, Indices]]] = {}
+    for number in numbers:
+        cloud = usable(scene.cloud(number))
+        if cloud.dropped:
+            raise InputError(f"{cloud.name} has points that are not finite, so its labels' rows would be wrong.")
+        labels = checked_rows(scene.labels[number], cloud)
+        ranking, radius = trial.rank(cloud, len(cloud))
+        distances = geodesics(cloud.points, labels)
+        for name, rows in trial.selections(ranking.suppressed(_NEAR / radius), len(labels)).items():
+            tallies.setdefault(name, []).append((len(rows), *hits_and_union(distances[:, rows])))
+    table: Table = {}
+    for name, tally in tallies.items():
+        counts, hits, unions = (np.sum(column, 0) for column in zip(*tally, strict=True))
+        curve = zip(_THRESHOLDS, 100 * hits / np.maximum(unions, 1), strict=True)
+        table[f", {name}"] = {"keypoints": counts / len(tally)} | {f"{t:.2f}": float(iou) for t, iou in curve}
+    return table
+
+
+def geodesics(points: Points, sources: Indices) -> Points:
+    """(S, N) shortest paths in the undirected graph of nearest neighbours."""
+    size = min(_NEIGHBOURS + 1, len(points))
+    lengths, nearest = KDTree(points).query(points, size)
+    graph = csr_array((lengths.ravel(), nearest.ravel(), size * np.arange(len(points) + 1)), (len(points),) * 2)
+    return np.asarray(dijkstra(graph, directed=False, indices=sources, limit=2 * _NEAR))
+
+
+def hits_and_union(distances: Points) -> tuple[Indices, Indices]:
+    """At each threshold: the labels found, and all labels plus the false detections. From (labels, detections)."""
+    near = distances <= _THRESHOLDS[:, None, None]
+    return near.any(2).sum(1), len(distances) + (~near.any(1)).sum(1)
+
+
+def _under_rotation(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
+    shares = []
+    for number in numbers:
+        cloud = usable(scene.cloud(number))
+        turned = Cloud(cloud.points @ random_rotation(trial.rng).T, cloud.name)
+        rankings = [trial.rank(own, max(_COUNTS))[0] for own in (cloud, turned)]
+        for count in _COUNTS:
+            before, after = (cloud.points[trial.detector.choose(ranking, count).rows] for ranking in rankings)
+            shares.append(np.mean(KDTree(after).query(before)[0] <= _NEAR))
+    means = 100 * np.reshape(shares, (-1, len(_COUNTS))).mean(0)
+    return {"": {str(count): float(share) for count, share in zip(_COUNTS, means, strict=True)}}
+
+
+def _across_poses(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
+    clouds, selections = [], []
+    for number in numbers:
+        clouds.append(cloud := usable(scene.cloud(number)))
+        ranking, _ = trial.rank(cloud, len(cloud))
+        selections.append(trial.selections(ranking, max(round(_PRIOR_SHARE * len(ranking)), 1)))
+    if len(clouds) < 2 or len(set(map(len, clouds))) > 1:
+        raise InputError(f"{scene.name} must hold two or more shapes in which row i is the same place.")
+    table: Table = {}
+    for name in selections[0]:
+        rows = [selection[name] for selection in selections]
+        shared = sum(len(np.intersect1d(*two)) for two in pairwise(rows))
+        either = sum(len(np.union1d(*two)) for two in pairwise(rows))
+        pairs = zip(clouds[1:], pairwise(rows), strict=True)
+        gaps = np.concatenate([KDTree(own.points[new]).query(own.points[old])[0] for own, (old, new) in pairs])
+        gaps = gaps[np.isfinite(gaps)]
+        table[f", {name}"] = {
+            "selected": 100 * sum(map(len, rows)) / sum(map(len, clouds)),
+            "IoU": 100 * shared / max(either, 1),
+            "distance x 1000": 1000 * float(gaps.sum()) / max(len(gaps), 1),
+        }
+    return table
+
+
+_TASKS: dict[str, Callable[[_Trial, Scene, Iterable[int]], Table]] = {
+    "labels": _against_labels,
+    "rotation": _under_rotation,
+    "consistency": _across_poses,
+}

@@ -1,0 +1,12 @@
+# One camera for three: 4 views for 12.
+stages:
+  - normal: {reach: 0.6}
+  - renders: {cameras: 1, side: 20, start: above, up: normal, depth: 1.3, point_radius: 0.12}
+  - l2net: {widths: [32, 32, 64, 64], norm: batch}
+  - softview
+  - embedding: {size: 128}
+losses: {contrastive: {precision: 2.5}}
+radius: 0.38
+voxel: 0.09
+precision: bfloat16
+train: {steps: 400, batch: 64, learning_rate: 0.003, validate_every: 400}

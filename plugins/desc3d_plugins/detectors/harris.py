@@ -1,0 +1,24 @@
+"""Harris corners on surface normals, as in the Point Cloud Library."""
+
+import numpy as np
+from pydantic import Field
+
+from desc3d.geometry import Floats, Points, Scan
+from desc3d.interfaces import Scorer
+from desc3d_plugins.moments import moments
+
+
+class Harris(Scorer):
+    """The determinant of the nearby normals' second moments. Their trace is 1, so Harris's other term is constant."""
+
+    class Config(Scorer.Config):
+        reach: float = Field(0.25, gt=0, le=4, description="of the neighbourhood, in support radii")
+
+    config: Config
+
+    def score(self, scan: Scan, places: Floats) -> Points:
+        return harris_response(scan, places, self.config.reach)
+
+
+def harris_response(scan: Scan, places: Floats, reach: float) -> Points:
+    return np.asarray(abs(np.linalg.det(moments(scan, places, reach, scan.normals)[1])))

@@ -1,0 +1,82 @@
+"""A loss that draws saliency to tips and corners."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry import Floats, Indices, Patches, spread_directions
+from desc3d.interfaces import Batch, Loss, Needs
+from desc3d_plugins.detectors.harris import harris_response
+
+_DIRECTIONS = spread_directions(64).astype(np.float32)
+_HARRIS_REACH = 0.3
+# A tip counts for no more than this, or the stray strips of a scan, which look like tips, would outrank its corners.
+_BOX_CORNER = 1 / 8
+_PEAK = 0.08
+
+
+class Corners(Loss):
+    """Scores should correlate with a measure of corners, taken from the points themselves.
+
+    On a whole shape, that is the share of directions in which nothing nearby lies further out: 1/8 at a box's
+    corner, and near 0 along an edge. A scan, which is a cloud with a viewpoint, also ends where its view did.
+    There the measure is Harris's, which a border does not raise.
+    """
+
+    brings = ("saliency",)
+    needs = Needs.SHAPES
+    reads = ("scores",)
+
+    class Config(Loss.Config):
+        reach: float = Field(1.5, gt=0, le=4, description="how far it looks on a shape, in support radii")
+        margin: float = Field(0.05, ge=0, description="how much further out a point must be to count, in support radii")
+        spread: float = Field(
+            0.0, ge=0, description="above 0, only a shape's corners count, blurred by this many radii"
+        )
+
+    config: Config
+
+    def forward(self, batch: Batch) -> Tensor:
+        measures = batch.join([self.measure(patches) for patches in batch.patches])
+        # The root keeps the few strongest from drowning the rest.
+        target, scores = (x.view(len(batch.patches), -1) for x in (measures.sqrt(), batch["scores"]))
+        return 1 - cosine_similarity(scores - scores.mean(1, True), target - target.mean(1, True)).mean()
+
+    def measure(self, patches: Patches) -> Tensor:
+        scan = patches.scan
+        if scan.cloud.viewpoint is not None:
+            return torch.from_numpy(harris_response(scan, patches.centres, _HARRIS_REACH)).float()
+        near, shares = scan.grid.within(patches.centres, self.config.reach), np.zeros(len(patches), np.float32)
+        margin = np.float32(self.config.margin)
+        launch(_exposure, len(patches), near.offsets, near.starts, near.counts, _DIRECTIONS, margin, shares)
+        places, capped = torch.from_numpy(patches.centres), torch.from_numpy(shares).clamp(max=_BOX_CORNER)
+        if not self.config.spread:
+            return capped
+        peaks = capped >= min(_PEAK, float(capped.max()))
+        gaps = torch.cdist(places, places[peaks]) / self.config.spread
+        return (capped[peaks] * (-gaps.square() / 2).exp()).amax(1)
+
+
+@kernel
+def _exposure(
+    first: int,
+    last: int,
+    offsets: Floats,
+    starts: Indices,
+    counts: Indices,
+    directions: Floats,
+    margin: float,
+    shares: Floats,
+) -> None:
+    for k in range(first, last):
+        own = slice(starts[k], starts[k] + counts[k])
+        xs, ys, zs = offsets[0, own], offsets[1, own], offsets[2, own]
+        for direction in directions:
+            x, y, z = direction[0], direction[1], direction[2]
+            beyond = 0
+            for i in range(len(xs)):
+                beyond += xs[i] * x + ys[i] * y + zs[i] * z > margin
+            shares[k] += (beyond == 0) / len(directions)

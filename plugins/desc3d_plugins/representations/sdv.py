@@ -1,0 +1,129 @@
+"""The smoothed density value grid of 3DSmoothNet (Gojcic et al. 2019)."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry import Floats, Indices, Patches
+from desc3d.interfaces import Layout, Port, Representation
+from desc3d_plugins.orienters.sdv_frame import MIN_POINTS
+
+# Nearer than this, in support radii, a point is the keypoint itself.
+_ITSELF = 1e-5
+# Loops over points are padded to a multiple of this, so that they run in whole vectors.
+_RUN = 32
+_FAR_AWAY = 1e4
+
+
+class Sdv(Representation):
+    """(1, side, side, side), summing to 1: each cell's mean Gaussian weight of the points near it.
+
+    The cube is inscribed in the support ball, so its half-width is the radius over sqrt(3).
+    """
+
+    brings = ("sdv-frame", "conv3d")
+    radius = 0.15 * math.sqrt(3)
+
+    class Config(Representation.Config):
+        side: int = Field(8, ge=2, le=256, description="in cells")
+        sigma: float = Field(
+            0.875, ge=0.2, le=8, description="of the Gaussian, in cells; it is cut off at three times this"
+        )
+
+    config: Config
+
+    @classmethod
+    def gives(cls, config: Config) -> Port:
+        return Port(Layout.VOLUME, (1, *[config.side] * 3))
+
+    def forward(self, patches: Patches) -> Tensor:
+        near, side = patches.within(), self.config.side
+        grids = np.zeros((len(patches), side**3), np.float32)
+        launch(_grids, len(patches), near.offsets, near.starts, near.counts, side, self.config.sigma, grids, grain=16)
+        return torch.from_numpy(grids).view(-1, 1, side, side, side)
+
+    def supported(self, patches: Patches) -> Tensor:
+        return torch.from_numpy(patches.within().counts >= MIN_POINTS)
+
+
+@kernel
+def _grids(
+    first: int, last: int, offsets: Floats, starts: Indices, counts: Indices, side: int, sigma: float, grids: Floats
+) -> None:
+    """Each cell sums over a band of the points sorted along y. That vectorises, where splatting each point does not."""
+    room = (counts[first:last].max() if last > first else 0) + 2 * _RUN
+    reach, fall, zero = 3 * sigma, np.float32(-0.5 / sigma**2), np.float32(0)
+    margin, limit = int(reach) + 1, np.float32(reach**2)
+    places, edges = np.empty((3, room), np.float32), np.empty(side + 2 * margin + 2, np.int64)
+    squares, weights = np.empty((3, side, room), np.float32), np.empty((3, side, room), np.float32)
+    slack, row_weights = np.empty(room, np.float32), np.empty(room, np.float32)
+    for k in range(first, last):
+        count = _sort_along_y(offsets[:, starts[k] : starts[k] + counts[k]], side, reach, places, edges)
+        places[:, count : count + 2 * _RUN] = _FAR_AWAY
+        for axis in range(3):
+            for cell in range(side):
+                for i in range(np.uint64(_padded(count) + _RUN)):
+                    square = (np.float32(cell) - places[axis, i]) ** 2
+                    squares[axis, cell, i], weights[axis, cell, i] = square, _exp(fall * square)
+        grid = grids[k].reshape(side, side, side)
+        for y in range(side):
+            low, high = np.uint64(edges[y]), np.uint64(edges[y] + _padded(edges[y + 2 * margin] - edges[y]))
+            for z in range(side):
+                in_row = 0
+                for i in range(low, high):
+                    slack[i] = limit - squares[2, z, i] - squares[1, y, i]
+                    row_weights[i] = weights[2, z, i] * weights[1, y, i]
+                    in_row += slack[i] > 0
+                for x in range(side if in_row else 0):
+                    total, hits = zero, zero
+                    for i in range(low, high):
+                        hit = squares[0, x, i] < slack[i]
+                        total += row_weights[i] * weights[0, x, i] if hit else zero
+                        hits += np.float32(hit)
+                    grid[z, y, x] = total / max(hits, np.float32(1))
+        grids[k, -1] = 0  # as in the authors' grids
+        grids[k] *= (counts[k] >= MIN_POINTS) / max(grids[k].sum(), 1e-30)
+
+
+@kernel
+def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, edges: Indices) -> int:
+    """Fill `places` with the points that reach a cell, measured in cells, and return their number.
+
+    Those from `edges[b]` on have y >= b - margin, where the margin is the first whole number above `reach`.
+    """
+    scale, middle, margin = side * math.sqrt(3) / 2, (side - 1) / 2, int(reach) + 1
+    bands = np.empty(offsets.shape[1], np.int64)
+    edges[:] = 0
+    for i in range(len(bands)):
+        extent = max(abs(offsets[0, i]), abs(offsets[1, i]), abs(offsets[2, i]))
+        used = extent > _ITSELF and extent * scale < middle + reach
+        bands[i] = int(offsets[1, i] * scale + middle + margin) if used else len(edges) - 1
+        edges[bands[i]] += 1
+    for band in range(1, len(edges)):
+        edges[band] += edges[band - 1]
+    for i in range(len(bands)):
+        edges[bands[i]] -= 1
+        for axis in range(3):
+            places[axis, edges[bands[i]]] = offsets[axis, i] * scale + middle
+    return int(edges[-1])
+
+
+@kernel
+def _padded(count: int) -> int:
+    return (count + _RUN - 1) // _RUN * _RUN
+
+
+@kernel
+def _exp(power: Any) -> Any:
+    """exp on [-8, 0] in float32, as a short series squared four times. The library's own does not vectorise."""
+    small, value = max(power, np.float32(-8)) / np.float32(16), np.float32(1)
+    for term in range(6, 0, -1):
+        value = np.float32(1) + value * small / np.float32(term)
+    for _ in range(4):
+        value *= value
+    return value

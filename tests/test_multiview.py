@@ -86,6 +86,22 @@ def test_a_normal_along_the_up_vector_still_has_cameras(room):
     torch.testing.assert_close(axes @ axes.mT, torch.eye(3).expand(4, 3, 3), atol=1e-5, rtol=0)
 
 
+def test_overhead_views_hold_the_height_above_the_keypoint():
+    floor = np.array(list(np.ndindex(81, 81, 1))) / 20 - [2, 2, 0]
+    scan, stage = Scan(floor, 1.0, voxel=0), renderer(viewpoints="above", up="normal", depth=1.0, side=9)
+    middles = stage(facing_z(scan, [[0, 0, 0.5], [0, 0, -0.25], [0, 0, 3]]))[..., 0, 4, 4]
+    torch.testing.assert_close(middles, torch.tensor([[-0.5], [0.25], [-1]]).expand(3, 16), atol=0.01, rtol=0)
+
+
+def test_a_normals_reach_averages_out_noise():
+    rng = np.random.default_rng(0)
+    cloud = desc3d.Cloud(rng.uniform(-1, 1, (8000, 3)) * [1, 1, 0.02], viewpoint=np.array([0, 0, 3.0]))
+    patches = Patches(Scan(cloud, 1.0, voxel=0), cloud.points[:50].astype(np.float32))
+    orienters = (desc3d.compose({"stages": [{"normal": {"reach": r}}, "renders"]}).stages["normal_0"] for r in (0, 0.5))
+    nearest, averaged = (each.from_patches(patches)[0][:, :2, 2].norm(dim=1).mean() for each in orienters)
+    assert averaged < nearest / 4
+
+
 def test_clustered_viewpoints_avoid_a_wall():
     floor = np.array(list(np.ndindex(41, 41, 1))) / 20 - [1, 1, 0]
     scan = Scan(np.vstack([floor, floor[:, ::-1] + [0.2, 0, 1]]), 1.0, voxel=0)

@@ -10,12 +10,15 @@ import numpy as np
 import pytest
 import torch
 from filelock import FileLock
+from scipy.spatial.distance import pdist
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import desc3d
 from conftest import DESC, write_ply, write_scene
 from desc3d.datasets import open_dataset
+from desc3d.interfaces import Needs
 from desc3d.training import loop
+from desc3d.training.examples import make_example
 from desc3d.training.sampling import Sampler
 
 TINY = """\
@@ -137,6 +140,15 @@ def test_pairs_show_the_same_places(room, tmp_path, layout):
     assert (table < table.diag()[:, None]).float().mean(1).median() < 0.05
 
 
+def test_cropping_cuts_scans_and_keeps_their_pairs_true():
+    scene, spec = open_dataset(None)[0], desc3d.compose("equivariant").spec.model_copy(update={"voxel": 0})
+    for crop in 0, 1:
+        spec = spec.model_copy(update={"train": spec.train.model_copy(update={"crop": crop})})
+        example = make_example(scene, spec, Needs.PAIRS, np.random.default_rng(1))
+        assert (len(example.scans[0].points) < len(scene.cloud(1))) == bool(crop)
+        assert abs(pdist(example.places[0][:50]) - pdist(example.places[1][:50])).mean() < 0.15
+
+
 def test_validation_scans_are_held_out(tmp_path):
     data = write_scene(tmp_path, [np.eye(3)] * 12, {(i, i + 1): np.eye(4) for i in range(11)})
     dataset, rng = open_dataset(data), np.random.default_rng(0)
@@ -148,7 +160,12 @@ def test_validation_scans_are_held_out(tmp_path):
 
 @pytest.mark.parametrize(
     "spec",
-    ["equivariant-paper", "multiview-paper", "ukpgan-paper", *sorted(EXAMPLES.rglob("*.yaml"))],
+    [
+        "equivariant-paper",
+        "multiview-paper",
+        "ukpgan-paper",
+        *sorted(set(EXAMPLES.rglob("*.yaml")) - set(EXAMPLES.glob("desc3d-*/*/*"))),
+    ],
     ids=lambda s: Path(s).stem,
 )
 def test_the_paper_presets_and_the_ablations_take_training_steps(job, tmp_path, monkeypatch, spec):

@@ -94,7 +94,9 @@ def test_symmetry_mirrors_in_the_clouds_own_plane():
     )
     for viewpoint, expected in (None, (3 + 3 + 2) / 5), (np.zeros(3), 0):
         batch = whole(pipeline, Cloud(points, viewpoint=viewpoint), 0.5)
-        batch.update(code=torch.tensor([[0.0], [1], [7], [7], [5]]), scores=torch.tensor([[0.0], [2], [1], [1], [1]]))
+        batch.update(
+            descriptors=torch.tensor([[0.0], [1], [7], [7], [5]]), scores=torch.tensor([[0.0], [2], [1], [1], [1]])
+        )
         assert pipeline.losses["symmetry_0"](batch).item() == pytest.approx(expected)
 
 
@@ -124,6 +126,29 @@ def test_corners_are_measured_at_corners_and_not_at_a_scans_border():
         measure = dict(zip(map(tuple, points), pipeline.losses["corners_0"].measure(patches).tolist(), strict=True))
         assert measure[0, 0, 0] > 3 * max(measure[10, 0, 0], measure[10, 10, 0])
         assert (measure[20, 20, 0] > measure[0, 0, 0] / 3) == (viewpoint is None)
+
+
+def test_corners_can_be_blurred_or_joined_by_inner_ones():
+    steps = np.array(list(np.ndindex(21, 21, 21)))
+    points = steps[(steps == 0).any(1)] * 1.0  # three walls
+
+    def measure(place, **config):
+        pipeline = desc3d.compose({"stages": ["xyz"], "losses": {"corners": config}})
+        (patches,) = whole(pipeline, Cloud(points), 10.0).patches
+        measures = pipeline.losses["corners_0"].measure(patches)
+        return float(measures[(points == place).all(1)] / measures.max())
+
+    assert measure((3, 3, 0)) == 0 and measure((2, 2, 0), spread=0.3) == pytest.approx(0.7, abs=0.2)
+    assert measure((1, 1, 0), joints=1) > 2 * measure((1, 1, 0)) + 0.1
+
+
+def test_distillation_standardises_by_running_statistics():
+    pooler = desc3d.compose({"stages": ["xyz", {"saliency": {"size": 2}}]}).stages["distillation_0"]
+    rows = 0.5 + 0.05 * torch.randn(200, 3, 4, generator=torch.Generator().manual_seed(0))
+    for pooled in rows:
+        pooler._standardised(pooled)
+    steady = pooler.eval()._standardised(rows.flatten(0, 1))
+    assert steady.mean().abs() < 0.1 and steady.std() == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("encoder", ["s2cnn", "l2net", "pointnet", "conv3d", "mlp"])

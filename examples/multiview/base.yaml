@@ -9,4 +9,4 @@ losses: {contrastive: {precision: 2.5}}
 radius: 0.38
 voxel: 0.09
 precision: bfloat16
-train: {steps: 400, batch: 64, learning_rate: 0.003, validate_every: 400}
+train: {steps: 300, batch: 64, crop: 0.5, learning_rate: 0.003, validate_every: 300}

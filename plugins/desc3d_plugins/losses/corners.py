@@ -12,7 +12,7 @@ from desc3d.interfaces import Batch, Loss, Needs
 from desc3d_plugins.detectors.harris import harris_response
 
 _DIRECTIONS = spread_directions(64).astype(np.float32)
-_HARRIS_REACH = 0.3
+_HARRIS_REACH, _JOINT_REACH = 0.3, 0.2
 # A tip counts for no more than this, or the stray strips of a scan, which look like tips, would outrank its corners.
 _BOX_CORNER = 1 / 8
 _PEAK = 0.08
@@ -36,8 +36,14 @@ class Corners(Loss):
         spread: float = Field(
             0.0, ge=0, description="above 0, only a shape's corners count, blurred by this many radii"
         )
+        joints: float = Field(0.0, ge=0, description="on a shape, the weight of Harris's measure, which marks joints")
 
     config: Config
+
+    @classmethod
+    def role(cls) -> str:
+        """It says where saliency belongs, and so goes beside a loss that makes it sparse."""
+        return "placing"
 
     def forward(self, batch: Batch) -> Tensor:
         measures = batch.join([self.measure(patches) for patches in batch.patches])
@@ -53,11 +59,15 @@ class Corners(Loss):
         margin = np.float32(self.config.margin)
         launch(_exposure, len(patches), near.offsets, near.starts, near.counts, _DIRECTIONS, margin, shares)
         places, capped = torch.from_numpy(patches.centres), torch.from_numpy(shares).clamp(max=_BOX_CORNER)
-        if not self.config.spread:
+        if self.config.spread:
+            peaks = capped >= min(_PEAK, float(capped.max()))
+            gaps = torch.cdist(places, places[peaks]) / self.config.spread
+            capped = (capped[peaks] * (-gaps.square() / 2).exp()).amax(1)
+        if not self.config.joints:
             return capped
-        peaks = capped >= min(_PEAK, float(capped.max()))
-        gaps = torch.cdist(places, places[peaks]) / self.config.spread
-        return (capped[peaks] * (-gaps.square() / 2).exp()).amax(1)
+        harris = torch.from_numpy(harris_response(scan, patches.centres, _JOINT_REACH)).float()
+        tips, joints = (root / (root.std() + 1e-12) for root in (capped.sqrt(), harris.sqrt()))
+        return (tips + self.config.joints * joints).square()
 
 
 @kernel

@@ -17,7 +17,7 @@ class Symmetry(Loss):
 
     brings = ("saliency",)
     needs = Needs.SHAPES
-    reads = ("code", "scores")
+    reads = ("descriptors", "scores")
 
     class Config(Loss.Config):
         weight: float = Field(0.1, ge=0, description="its factor in the sum of losses")

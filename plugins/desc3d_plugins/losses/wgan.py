@@ -25,6 +25,8 @@ class Wgan(Loss):
     brings = ("saliency",)
     needs = Needs.SHAPES
     reads = ("scores",)
+    exact_gradient = False
+    tiny = {"points": 32, "widths": [16]}
 
     class Config(Loss.Config):
         alpha: float = Field(0.01, gt=0, description="a share alpha / (alpha + beta) of the points is on")
@@ -36,6 +38,11 @@ class Wgan(Loss):
         widths: list[Width] = Field([32, 32], max_length=64, description="of the critic's hidden layers")
         rate: float = Field(3.0, gt=0, description="the critic's learning rate, as a multiple of the detector's")
         penalty: float = Field(1.0, ge=0, description="on a gradient of the critic longer than 1")
+        exact: float = Field(
+            0.0,
+            ge=0,
+            description="the weight of the exact distance's own gradient, which holds each cloud to the prior",
+        )
 
     config: Config
     prior: Tensor
@@ -54,11 +61,13 @@ class Wgan(Loss):
         saliency = batch["scores"].view(len(batch.patches), -1).sigmoid()
         count, device = saliency.shape[1], saliency.device
         ideal = self.prior[(2 * torch.arange(count, device=device) + 1) * _QUANTILES // (2 * count)]
-        distance = (saliency.detach().sort(1).values - ideal).abs().mean()
+        distance = (saliency.sort(1).values - ideal).abs().mean()
         if not saliency.requires_grad:
             return distance
         game = self._game(saliency[:, torch.randperm(max(count, self.config.points))[: self.config.points] % count])
-        return distance + game - game.detach()
+        # A pointwise critic sees only the pooled saliencies, so shapes could take the share of scans.
+        steering = game + self.config.exact * distance
+        return distance.detach() + steering - steering.detach()
 
     def _game(self, fake: Tensor) -> Tensor:
         """The detector's loss under a frozen critic, plus the critic's on saliencies that it cannot change."""

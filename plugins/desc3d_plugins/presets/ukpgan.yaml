@@ -8,7 +8,7 @@ stages:
   - topnet: {points: 1024, widths: [96, 48]}
 losses:
   chamfer: {weight: 10}
-  wgan: {weight: 0.02, points: 768}
+  wgan: {weight: 0.02, points: 768, exact: 25}
   symmetry: {weight: 0.002}
   corners: {weight: 0.5}
 radius: auto

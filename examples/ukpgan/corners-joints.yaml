@@ -1,0 +1,16 @@
+# With the added loss, at tips and also where parts join, as an airplane's wings and body do.
+stages:
+  - sdv-frame
+  - sdv: {side: 8}
+  - conv3d: {widths: [8], size: 128, unit: false}
+  - saliency: {widths: [128, 64], size: 32}
+  - distillation
+  - topnet: {points: 1024, widths: [128, 64]}
+losses:
+  chamfer: {weight: 10}
+  wgan: {weight: 0.02, points: 1024, alpha: 0.02}  # two points in seven are on; one in six covers too few joints
+  symmetry: {weight: 0.002}
+  corners: {weight: 0.3, joints: 0.5}
+radius: 0.26
+voxel: 0.17
+train: {steps: 1200, batch: 2, points: 1024, learning_rate: 0.002, validate_every: 400}

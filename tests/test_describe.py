@@ -134,15 +134,25 @@ def test_features_that_cannot_be_compared_are_refused(room):
         desc3d.match(ours, desc3d.describe(room[0], 5, "equivariant+self", 0.3))
 
 
+@pytest.mark.parametrize("preset", ["equivariant", "multiview", "ukpgan"])
+def test_the_number_of_threads_changes_nothing(room, preset, request):
+    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))  # noqa: B008
+    found = []
+    for threads in 1, 2:
+        torch.set_num_threads(threads)
+        found.append(desc3d.describe(room[0], np.arange(0, 6000, 10), preset).descriptors)
+    np.testing.assert_allclose(*found, atol=0.01 * abs(found[0]).max())
+
+
 def test_calls_from_several_threads_agree(room):
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(lambda _: desc3d.describe(room[0], 400).descriptors, range(3)))
     np.testing.assert_allclose(results[1:], results[:-1], atol=1e-6)
 
 
-@pytest.mark.parametrize("spec", ["equivariant", "equivariant+self", "equivariant-paper", "multiview", "ukpgan"])
+@pytest.mark.parametrize("spec", ["equivariant", "equivariant+self", "equivariant-paper", "ukpgan"])
 def test_no_tensor_is_left_on_the_cpu(room, spec):
-    """torch's meta device refuses to mix with CPU tensors, as a GPU does."""
+    """torch's meta device refuses to mix with CPU tensors, as a GPU does. It has no values to place cameras by."""
     pipeline, scan = desc3d.compose(spec).to("meta").train(), Scan(room[0], 0.3, voxel=0)
     patches = [Patches(scan, scan.points[:4].astype(np.float32))] * 2
     terms = pipeline.objective(Batch(patches, pipeline.device, apart=torch.ones(4, 4, dtype=bool)))

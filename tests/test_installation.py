@@ -46,11 +46,13 @@ def test_the_plugin_in_the_docs_works_beside_broken_and_clashing_ones(tmp_path):
     source = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "plugins.md").read_text(), re.DOTALL))
     install(tmp_path, "desc3d_rings", source)
     install(tmp_path, "broken", "import absent")
+    install(tmp_path, "quitter", "raise SystemExit(3)")
+    install(tmp_path, "lazy", source.replace('"rings", "encoder", "desc3d_rings:', '"lazy", "dataset", "absent:'))
     install(tmp_path, "rival", source.replace('"rings"', '"shot"'))
 
     listed = run(DESC, "plugins", path=tmp_path, check=True)
     assert re.search(r"encoder +rings +desc3d_rings", listed.stdout)
-    assert "broken failed to load" in listed.stderr
+    assert "broken failed to load" in listed.stderr and "quitter failed to load" in listed.stderr
     assert "offered by desc3d and by rival" in run(DESC, "plugins", "shot", path=tmp_path).stderr
     run(DESC, "compose", "rings+folding", "--train", "--steps", "1", path=tmp_path, cwd=tmp_path, check=True)
     without = subprocess.run([DESC, "compose", tmp_path / "rings+folding.safetensors"], capture_output=True, text=True)

@@ -97,7 +97,7 @@ class Dense(Encoder):
         return self.linear(signal.flatten(1))
 
 
-class Salient(Head):
+class Scored(Head):
     takes = (Layout.VECTOR,)
     scores = True
 
@@ -156,9 +156,9 @@ class Mirror(Loss):
         return sum((batch[name][: len(twin)] - batch[name][twin]).abs().mean() for name in self.reads)
 
 
-TOYS = Views, ViewNet, Attend, Margin, Voxels, Dense, Salient, Distil, Tree, Critic, Mirror
+TOYS = Views, ViewNet, Attend, Margin, Voxels, Dense, Scored, Distil, Tree, Critic, Mirror
 MULTIVIEW = "margin+embedding+attend+viewnet+views"
-UKPGAN = "tree+mirror+distil+critic+salient+dense+voxels"
+UKPGAN = "tree+mirror+distil+critic+scored+dense+voxels"
 
 
 @pytest.fixture(autouse=True)
@@ -175,7 +175,7 @@ def toys():
     [
         ("folding+s2cnn+spherical", "spherical+s2cnn+flare+folding+chamfer", Needs.PATCHES, 84),
         (MULTIVIEW, "left+views+viewnet+attend+embedding+margin", Needs.PAIRS, 32),
-        (UKPGAN, "left+voxels+dense+salient+distil+tree+mirror+critic+chamfer", Needs.SHAPES, 5),
+        (UKPGAN, "left+voxels+dense+scored+distil+tree+mirror+critic+chamfer", Needs.SHAPES, 5),
     ],
 )
 def test_each_flow_wires_trains_and_describes(tmp_path, room, shorthand, order, needs, size):
@@ -196,7 +196,7 @@ def test_a_group_moves_only_on_its_own_steps(tmp_path):
 
 def test_detecting_stops_at_the_scores():
     stages = desc3d.compose(UKPGAN).stages_for(["scores"])
-    assert [type(stage) for stage in stages] == [LeftFrame, Voxels, Dense, Salient]
+    assert [type(stage) for stage in stages] == [LeftFrame, Voxels, Dense, Scored]
 
 
 def test_the_code_is_turned_for_a_pair_loss_but_not_for_a_decoder():

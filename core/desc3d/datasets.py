@@ -20,11 +20,13 @@ def open_dataset(data: Data | None) -> Dataset:
         return data
     name = registry.default("dataset").name if data is None else os.fspath(data)
     path = Path(name)
-    kinds: dict[str, type[Dataset]] = {entry.name: entry.load() for entry in registry.entries("dataset")}
+    kinds: dict[str, type[Dataset]] = {entry.name: kind for entry, kind in registry.loadable("dataset")}
     generated = {name: kind for name, kind in kinds.items() if kind.generated}
     if data is None or (name in generated and not path.exists()):
         return generated[name](generated[name].Config())
     if not path.exists():
+        if any(name == entry.name for entry in registry.entries("dataset")):
+            registry.get("dataset", name)  # if it is broken, that is the cause
         hint = "" if len(path.parts) > 1 else f" Nor is it a generated dataset. {nearest_names(name, generated)}"
         raise InputError(f"{path}: no such folder.{hint}")
     for kind in sorted(kinds.values(), key=lambda kind: -kind.priority):
@@ -57,5 +59,5 @@ def dataset_name(dataset: Dataset) -> str:
     """A name for records that travel, such as a model file: the folder's own, without its parents."""
     if dataset.path:
         return dataset.path.resolve().name
-    names = (entry.name for entry in registry.entries("dataset") if entry.load() is type(dataset))
+    names = (entry.name for entry, kind in registry.loadable("dataset") if kind is type(dataset))
     return next(names, type(dataset).__name__)

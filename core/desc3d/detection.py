@@ -62,9 +62,9 @@ def open_detector(source: DetectorSource, device: Device = None) -> Detector:
     if isinstance(source, Detector):
         return source
     if isinstance(source, str) and any(source == entry.name for entry in registry.entries("detector")):
-        pick_device(device)
         component = registry.get("detector", source)
         detector: Detector = component(component.Config())
+        detector.device = pick_device(device)
         return detector
     model = composed(source, device)
     # Its keypoints would be the default detector's, and pass for its own.

@@ -3,14 +3,16 @@
 A component's module is imported when it is first used, so listing the catalogue is quick.
 """
 
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pluggy
 
@@ -45,6 +47,8 @@ class Entry:
     origin: str = SCRIPT
 
     def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]*", self.name):
+            raise InputError(f"'{self.name}' cannot be written in a shorthand. Use letters, digits, '-' and '_'.")
         if self.kind not in KINDS:
             raise InputError(f"'{self.kind}' is not a kind of plugin. {nearest_names(self.kind, KINDS)}")
 
@@ -57,7 +61,7 @@ class Entry:
         module, _, attribute = self.target.partition(":")
         try:
             return getattr(import_module(module), attribute)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InputError(f"'{self.name}' from {self.origin} failed to load: {error!r}") from error
 
 
@@ -88,7 +92,7 @@ def _catalogue() -> _Catalogue:
             manager.register(plugin, name=point.value)
             offers = manager.subset_hook_caller("desc3d_entries", others)()
             catalogue.entries += [replace(entry, origin=origin) for offer in offers for entry in offer]
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             catalogue.failures[origin] = repr(error)
     return catalogue
 
@@ -113,6 +117,13 @@ def entries(*kinds: str) -> list[Entry]:
     return sorted(chosen, key=lambda entry: (KINDS.index(entry.kind), entry.name))
 
 
+def loadable(*kinds: str) -> Iterator[tuple[Entry, Any]]:
+    """Those `entries` that load, each with its class. A search among them is not stopped by a broken one."""
+    for entry in entries(*kinds):
+        with suppress(InputError):
+            yield entry, entry.load()
+
+
 def failures() -> dict[str, str]:
     """The error of each distribution whose plugin could not be loaded."""
     return dict(_catalogue().failures)
@@ -120,15 +131,15 @@ def failures() -> dict[str, str]:
 
 def find(name: str, *kinds: str) -> Entry:
     """The one entry with this name, which must be of one of `kinds` if any are given."""
-    allowed = entries(*kinds)
-    named = [entry for entry in entries() if entry.name == name]
+    named = [entry for entry in _catalogue().entries if entry.name == name]
     if len(named) > 1:
         raise InputError(f"'{name}' is offered by {' and by '.join(sorted(e.origin for e in named))}; uninstall one.")
     if not named:
         what = kinds[0] if len(kinds) == 1 else "name"
         broken = "".join(f" The plugin {origin} failed to load: {why}." for origin, why in failures().items())
-        raise InputError(f"Unknown {what} '{name}'. {nearest_names(name, (e.name for e in allowed))}{broken}")
-    if named[0] not in allowed:
+        raise InputError(f"Unknown {what} '{name}'. {nearest_names(name, (e.name for e in entries(*kinds)))}{broken}")
+    if kinds and named[0].kind not in kinds:
+        entries(*kinds)  # a mistyped kind is the better thing to report
         raise InputError(f"'{name}' is of kind {named[0].kind}; this place takes: {', '.join(kinds)}.")
     return named[0]
 
@@ -140,7 +151,7 @@ def get(kind: str, name: str) -> Any:
 
 def default(kind: str) -> Entry:
     """The component used when a spec names none of this kind."""
-    marked = [entry for entry in entries(kind) if entry.default]
+    marked = [entry for entry in _catalogue().entries if entry.kind == kind and entry.default]
     if len(marked) != 1:
         raise InputError(f"The installed plugins mark {len(marked)} defaults of kind {kind}; name one.")
     return marked[0]
@@ -149,6 +160,8 @@ def default(kind: str) -> Entry:
 def add(name: str, component: Any) -> None:
     """Register a component class from a script or notebook. Adding a name again replaces it."""
     catalogue = _catalogue()
+    if not isinstance(cast(object, component), type) or getattr(component, "kind", None) not in COMPONENT_KINDS:
+        raise InputError(f"A component is a subclass of one of the kinds in desc3d.interfaces, not {component!r}.")
     entry = Entry(name, component.kind, component, (component.__doc__ or "").strip().partition("\n")[0])
     for taken in catalogue.entries:
         if taken.name == name and taken.origin != entry.origin:

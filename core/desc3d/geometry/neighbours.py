@@ -10,6 +10,8 @@ from desc3d.geometry.cloud import Floats, Indices, Points
 from desc3d.geometry.voxels import cell_keys, cell_of, key_of
 
 _CELL = 0.5
+# Within a cell, points are sorted along this direction, so that nothing depends on their order in the file.
+_SLANT = np.sqrt([1.0, 2.0, 3.0])
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Grid:
 
     def __init__(self, points: Points) -> None:
         keys = cell_keys(points, _CELL)
-        order = np.argsort(keys, kind="stable")
+        order = np.lexsort((points @ _SLANT, keys))
         self.points = points[order]
         self._coordinates = np.ascontiguousarray(self.points.T, np.float32)
         self._keys, firsts = np.unique(keys[order], return_index=True)

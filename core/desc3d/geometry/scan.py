@@ -77,7 +77,7 @@ class Scan:
     def from_behind(self) -> "Scan":
         """The same scan with its normals reversed."""
         other = copy(self)
-        other.normals = -self.normals
+        other.normals, other._derived = -self.normals, {}
         return other
 
 

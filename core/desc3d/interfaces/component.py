@@ -1,7 +1,8 @@
 """What all components share: a config, a declaration, and a say in how they are trained."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
@@ -36,7 +37,21 @@ class Component:
     kind: ClassVar[str]
     # Names of the components that complete this one, when a spec has none of their kind.
     brings: ClassVar[tuple[str, ...]] = ()
+    # Modules that it imports when it runs, and that its distribution does not install by default.
+    requires: ClassVar[tuple[str, ...]] = ()
+    # Parameters with which it runs in milliseconds, for tests.
+    tiny: ClassVar[Mapping[str, Any]] = {}
     config: Any
+
+    @classmethod
+    def absent(cls) -> list[str]:
+        """Those of the modules that it `requires` which are not installed."""
+        return [module for module in cls.requires if find_spec(module) is None]
+
+    @classmethod
+    def role(cls) -> Hashable:
+        """Components of one kind and role stand in for each other, in shorthand and in `brings`."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -61,6 +76,10 @@ class Stage(Component, nn.Module):
     takes: ClassVar[tuple[Layout, ...]] = tuple(Layout)
     # Whether it may run under autocast, when the spec's precision is bfloat16.
     takes_bfloat16: ClassVar[bool] = False
+    # Other defaults, used for parameters that a spec leaves out if the pipeline fits only with them.
+    fallback: ClassVar[Mapping[str, Any]] = {}
+    # False if its backward pass is that of a stand-in, such as a soft image for a hard one.
+    exact_gradient: ClassVar[bool] = True
 
     def __init__(self, config: Any, wiring: Wiring) -> None:
         nn.Module.__init__(self)

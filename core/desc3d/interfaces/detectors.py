@@ -59,8 +59,9 @@ class Detector(Component):
     kind = "detector"
     # The score above which a point is a keypoint, for a detector that can decide how many there are.
     threshold: ClassVar[float | None] = None
-    # The pipeline that names it, if any.
+    # The pipeline that names it or, if there is none, the device that its caller asked for.
     host: Any = None
+    device: Any = None
 
     def __init__(self, config: Any) -> None:
         self.config = config

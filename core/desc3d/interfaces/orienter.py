@@ -1,5 +1,6 @@
 """The orienter, which turns either the patch or a code that turns with it."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -26,6 +27,9 @@ class Orienter(Stage):
     takes = (Layout.SO3,)
     uses: ClassVar[Literal["patches", "code"]] = "patches"
     right_handed: ClassVar[bool] = True
+    # The axes of its frames that turn with the patch. The others are arbitrary.
+    axes: ClassVar[str] = "xyz"
+    fallback: ClassVar[Mapping[str, Any]] = {"output": "grid"}
 
     class Config(Stage.Config):
         output: Literal["spectrum", "grid"] = Field(
@@ -63,24 +67,22 @@ class Orienter(Stage):
 
     def run(self, batch: Batch) -> None:
         if not self.wiring.given:
-            frames = self._keep(batch, *self._from_all_patches(batch))
-            turns = zip(batch.patches, frames.detach().cpu().split(batch.sizes), strict=True)
-            batch.patches = [replace(patches, frames=own.contiguous().numpy()) for patches, own in turns]
+            own, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
+            self._keep(batch, batch.join(own), batch.join(reliable))
+            turns = zip(batch.patches, own, strict=True)
+            batch.patches = [replace(patches, frames=x.detach().cpu().contiguous().numpy()) for patches, x in turns]
             return
         code = batch[self.wiring.reads[0]]
         spectrum = self.transform.analyse(code.flatten(0, 1))
         if self.uses == "code":
             frames = self._keep(batch, *self.from_code(spectrum.unflatten(1, code.shape[:2])))
         else:
-            frames = self._keep(batch, *self._from_all_patches(batch))
+            own, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
+            frames = self._keep(batch, batch.join(own), batch.join(reliable))
         turned = turn_spectrum(spectrum, frames, self.given.bandwidth)
         if self.config.output == "grid":
             turned = self.transform.synthesise(turned.transpose(0, 1).flatten(1)).unflatten(0, code.shape[:2])
         batch["descriptors"] = turned.reshape(len(code), *self.wiring.writes["descriptors"].shape)
-
-    def _from_all_patches(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        frames, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
-        return batch.join(frames), batch.join(reliable)
 
     @staticmethod
     def _keep(batch: Batch, frames: Tensor, reliable: Tensor) -> Tensor:

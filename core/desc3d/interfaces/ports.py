@@ -1,8 +1,11 @@
 """What stages declare about the tensors that pass between them."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+
+from torch import Tensor
 
 from desc3d.errors import MismatchError
 
@@ -35,6 +38,22 @@ class Port:
         """Of a sphere or SO(3) grid."""
         return self.shape[-1] // 2
 
+    def readings(self) -> Iterator["Port"]:
+        """Itself, then what else an encoder may take it for: shells stack to a volume, whose slices are views."""
+        yield self
+        if self.layout == Layout.SPHERE:
+            yield from Port(Layout.VOLUME, (1, *self.shape)).readings()
+        if self.layout == Layout.VOLUME:
+            channels, slices, *sides = self.shape
+            yield Port(Layout.IMAGES, (slices, channels, *sides))
+
+    def read_as(self, reading: "Port", tensor: Tensor) -> Tensor:
+        """A (K, *shape) tensor of this port as one of its `readings`."""
+        if reading == self:
+            return tensor
+        volumes = tensor.view(len(tensor), -1, *self.shape[-3:])
+        return volumes.transpose(1, 2) if reading.layout == Layout.IMAGES else volumes
+
     def __str__(self) -> str:
         return f"{self.layout} {'x'.join(map(str, self.shape))}{', turns' if self.turns else ''}"
 
@@ -54,11 +73,15 @@ class Flow:
 
 @dataclass(frozen=True)
 class Wiring:
-    """The fields that one stage reads and writes, in order. `given` is the port of its main input."""
+    """The fields that one stage reads and writes, in order.
+
+    `given` is the port of its main input as the stage sees it. For an encoder, `source` is that field's own.
+    """
 
     reads: tuple[str, ...]
     writes: dict[str, Port]
     given: Port | None = None
+    source: Port | None = None
 
     def after(self, flow: Flow) -> Flow:
         described = [name for name in self.writes if name in ("signal", "code", "descriptors")]

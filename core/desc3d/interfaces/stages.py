@@ -1,5 +1,6 @@
 """The kinds of stage, and the loss."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -28,6 +29,11 @@ class Representation(Stage):
     @classmethod
     def gives(cls, config: Any) -> Port:
         raise NotImplementedError
+
+    @classmethod
+    def follows_frames(cls, config: Any) -> bool:
+        """Whether it sees a patch in its frame alone, so that turning scan and frame together changes nothing."""
+        return True
 
     def forward(self, patches: Patches) -> Tensor:
         """(K, *shape) for the keypoints of one scan."""
@@ -64,6 +70,8 @@ class Encoder(Stage):
     """A network from one tensor to another. Set `takes`; implement `gives` and `forward`."""
 
     kind = "encoder"
+    # Whether its code stays the same when an input that turns with the patch is turned.
+    invariant: ClassVar[bool] = False
 
     @classmethod
     def gives(cls, config: Any, given: Port) -> Port:
@@ -71,12 +79,14 @@ class Encoder(Stage):
 
     @classmethod
     def wire(cls, config: Any, flow: Flow) -> Wiring:
-        given = cls.accept(flow.port(flow.latest))
-        return Wiring((str(flow.latest),), {_next_field(flow): cls.gives(config, given)}, given)
+        source = flow.port(flow.latest)
+        given = cls.accept(next((port for port in source.readings() if port.layout in cls.takes), source))
+        return Wiring((str(flow.latest),), {_next_field(flow): cls.gives(config, given)}, given, source)
 
     def run(self, batch: Batch) -> None:
-        (name,) = self.wiring.writes
-        batch[name] = self(batch[self.wiring.reads[0]])
+        assert self.wiring.source is not None
+        result = self(self.wiring.source.read_as(self.given, batch[self.wiring.reads[0]]))
+        batch.update(zip(self.wiring.writes, result if len(self.wiring.writes) > 1 else [result], strict=True))
 
 
 class Head(Encoder):
@@ -91,10 +101,6 @@ class Head(Encoder):
         extra = {"scores": Port(Layout.VECTOR, (1,))} if cls.scores else {}
         return replace(wiring, writes=wiring.writes | extra)
 
-    def run(self, batch: Batch) -> None:
-        result = self(batch[self.wiring.reads[0]])
-        batch.update(zip(self.wiring.writes, result if self.scores else [result], strict=True))
-
 
 class Pooler(Stage):
     """Removes an axis. `forward` takes (groups, members, *member shape), then the fields in `also`, likewise.
@@ -106,6 +112,12 @@ class Pooler(Stage):
     kind = "pooler"
     removes: ClassVar[Literal["members", "keypoints"]] = "members"
     also: ClassVar[tuple[str, ...]] = ()
+    # Whether its result depends on the order of the members.
+    ordered: ClassVar[bool] = False
+
+    @classmethod
+    def role(cls) -> Hashable:
+        return cls.removes
 
     @classmethod
     def gives(cls, config: Any, member: Port) -> Port:
@@ -128,9 +140,17 @@ class Pooler(Stage):
         for name in cls.also:
             flow.port(name)
         result = "summary" if cls.removes == "keypoints" else _next_field(flow)
-        return Wiring((str(flow.latest), *cls.also), {result: cls.gives(config, cls.member(given))}, given)
+        pooled = cls.gives(config, cls.member(given))
+        if cls.member(given).size < 2:
+            raise MismatchError(f"each member of {given} is a single number; give the stage before it more channels")
+        return Wiring((str(flow.latest), *cls.also), {result: pooled}, given)
 
     def run(self, batch: Batch) -> None:
+        (name,) = self.wiring.writes
+        batch[name] = self(*self.arguments(batch))
+
+    def arguments(self, batch: Batch) -> list[Tensor]:
+        """What `forward` is called with."""
         members, *others = (batch[name] for name in self.wiring.reads)
         if self.removes == "keypoints":
             members, *others = (x.unflatten(0, (len(batch.patches), -1)) for x in (members, *others))
@@ -138,20 +158,22 @@ class Pooler(Stage):
             members = members.unsqueeze(2)
         elif self.given.layout != Layout.SET:
             members = members.flatten(2).mT
-        (name,) = self.wiring.writes
-        batch[name] = self(members, *others)
+        return [members, *others]
 
 
 class Decoder(Stage):
     """Rebuilds points from a code. Its config has `points`; `forward` returns (rows, points, 3)."""
 
     kind = "decoder"
+    tiny: ClassVar[Mapping[str, Any]] = {"points": 16}
 
     class Config(Stage.Config):
         points: int = Field(256, ge=1, le=2**16, description="points decoded, and points in the target")
 
     @classmethod
     def wire(cls, config: Any, flow: Flow) -> Wiring:
+        if "decoded" in flow.ports:
+            raise MismatchError("the code already has a decoder")
         source = "summary" if "summary" in flow.ports else "code"
         given = cls.accept(flow.port(source))
         points = Port(Layout.SET, (config.points, 3))
@@ -173,6 +195,10 @@ class Loss(Stage):
 
     class Config(Stage.Config):
         weight: float = Field(1.0, ge=0, description="its factor in the sum of losses")
+
+    @classmethod
+    def role(cls) -> Hashable:
+        return cls.reads
 
     @classmethod
     def wire(cls, config: Any, flow: Flow) -> Wiring:

@@ -1,6 +1,7 @@
 """A pipeline from whatever names one: a preset, a shorthand, a YAML file or a model file."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -40,7 +41,7 @@ def compose(source: Source = "default", device: Device = None) -> Pipeline:
     text = os.fspath(source)
     base, names = _split(text)
     if base is None:
-        return build(_from_shorthand(names, text), device, text)
+        return build(plan_of(names), device, text)
     plan, model = _open(base)
     if names:
         changed = _swapped(plan, names, text)
@@ -66,6 +67,9 @@ def _preset(name: str, device: Device) -> Pipeline:
 
 def build(plan: Plan, device: Device, name: str | None = None, model: Model | None = None) -> Pipeline:
     chosen = pick_device(device)
+    for part in (*plan.stages, *plan.losses, plan.detector, plan.solver):
+        if absent := part.component.absent():
+            raise InputError(f"'{part.name}' needs {' and '.join(absent)}, which is not installed.")
     check_memory(plan, chosen)
     pipeline = Pipeline(plan, name)
     if model:
@@ -105,7 +109,7 @@ def _open(base: Path | registry.Entry) -> tuple[Plan, Model | None]:
     return resolve(model.spec, str(base), fill=False), model
 
 
-def _parts(names: list[str], source: str) -> list[Part]:
+def _parts(names: Sequence[str], source: str) -> list[Part]:
     parts = [part_for(Use.of(name), _NAMEABLE, source) for name in names]
     for kind in ("detector", "solver"):
         if sum(part.kind == kind for part in parts) > 1:
@@ -114,13 +118,17 @@ def _parts(names: list[str], source: str) -> list[Part]:
 
 
 def _spec_of(parts: list[Part]) -> dict[str, Any]:
+    """Parameters that were left out stay out, so that a stage may still take its fallback."""
+    uses = [(part.kind, Use.of(part.name, part.config.model_dump(exclude_unset=True))) for part in parts]
     return {
-        "stages": [part.use for part in parts if part.kind in STAGE_KINDS],
-        "losses": {part.name: part.use.parameters for part in parts if part.kind == "loss"},
-    } | {part.kind: part.use for part in parts if part.kind in ("detector", "solver")}
+        "stages": [use for kind, use in uses if kind in STAGE_KINDS],
+        "losses": {use.name: use.parameters for kind, use in uses if kind == "loss"},
+    } | {kind: use for kind, use in uses if kind in ("detector", "solver")}
 
 
-def _from_shorthand(names: list[str], source: str) -> Plan:
+def plan_of(names: Sequence[str]) -> Plan:
+    """The plan of a shorthand's names."""
+    source = "+".join(names)
     return resolve(Spec(stages=[]).model_copy(update=_spec_of(_parts(names, source))), source, ordered=False)
 
 

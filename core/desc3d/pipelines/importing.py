@@ -17,7 +17,7 @@ def import_weights(paths: Iterable[Path], precision: str = "float32") -> Pipelin
             raise InputError(f"{path}: no such file or folder.")
         files += sorted(path.glob("[!.]*")) if path.is_dir() else [path]
     entries = registry.entries("importer")
-    entry = next((entry for entry in entries if entry.load().recognises(files)), None)
+    entry = next((entry for entry, kind in registry.loadable("importer") if kind.recognises(files)), None)
     if entry is None:
         raise InputError(f"This is no known checkpoint. Known are: {'; '.join(entry.summary for entry in entries)}.")
     importer = entry.load()()

@@ -14,7 +14,7 @@ from desc3d.errors import InputError
 from desc3d.geometry import Floats, Patches, Scan
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
 from desc3d.pipelines.memory import bytes_per_keypoint
-from desc3d.pipelines.plan import Part, Plan
+from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
 
 # Outside training: the most keypoints in a batch, and the bytes that a batch may take.
@@ -84,13 +84,8 @@ class Pipeline(nn.Module):
 
     def stages_for(self, fields: Iterable[str]) -> list[Stage]:
         """The stages that these fields depend on, in order. So a reconstruction never turns the code."""
-        wanted = {self.plan.flow.latest if field == "descriptors" else field for field in fields}
-        needed = []
-        for stage in reversed([cast(Stage, module) for module in self.stages.values()]):
-            if wanted & stage.wiring.writes.keys():
-                wanted = (wanted - stage.wiring.writes.keys()) | set(stage.wiring.reads)
-                needed.append(stage)
-        return needed[::-1]
+        stages = list(self.components())
+        return [stages[place] for place in places_for(fields, self.plan.stages, self.plan.flow)]
 
     def forward(self, batch: Batch, fields: Iterable[str] = ("descriptors",)) -> Batch:
         """Add the given fields to the batch. `descriptors` ends up flat, as (K, D)."""

@@ -1,8 +1,8 @@
 """From a spec to a plan: filled in, ordered and wired from the components' declarations alone."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import Any
 
 from desc3d import registry
@@ -12,6 +12,7 @@ from desc3d.pipelines.spec import Spec, Use, validated
 from desc3d.registry import STAGE_KINDS
 
 _DEFAULT_BATCH = {Needs.PATCHES: 32, Needs.PAIRS: 64, Needs.SHAPES: 1}
+_NETWORKS = ("encoder", "pooler", "head")
 _MAX_PERMUTED = 5
 
 
@@ -76,22 +77,19 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     written = [part_for(use, STAGE_KINDS, source, "stages", index) for index, use in enumerate(spec.stages)]
     losses = [part_for(Use.of(*loss), ["loss"], source, "losses") for loss in spec.losses.items()]
     added = _missing(written + losses, source) if fill else []
-    # A head on whole shapes may sit on an encoder that would otherwise bring its loss on pairs.
-    on_shapes = any(part.kind == "loss" and part.component.needs == Needs.SHAPES for part in losses + added)
-    losses += [p for p in added if p.kind == "loss" and not (on_shapes and p.component.needs == Needs.PAIRS)]
-    brought = {part.kind: part.use for part in added}
+    brought = {part.kind: part.use for part in added if part.kind in ("detector", "solver")}
+    # A loss on descriptors alone is brought only for stages that no other loss would train.
+    general = [part for part in added if part.kind == "loss" and part.component.reads == ("descriptors",)]
+    losses += [part for part in added if part.kind == "loss" and part not in general]
     added = [part for part in added if part.kind in STAGE_KINDS]
     orders = _orders(written, added) if ordered else _orders([], written + added)
-    stages, losses, flow = _first_that_fits(list(orders), losses, source, optional)
+    stages, losses, flow = _first_that_fits(_with_fallbacks(list(orders)), losses, source, optional)
+    if general and (not losses or (not ordered and _leaves_untrained(stages, losses, flow))):
+        losses.append(replace(general[0], wiring=general[0].component.wire(general[0].config, flow)))
 
     if flow.port(flow.latest).size < 2 and "scores" not in flow.ports:
-        raise InputError(f"{source}: its descriptor is a single number. Give the stages more channels, in a YAML spec.")
-    wanted = {part.component.needs for part in losses} - {Needs.PATCHES}
-    if len(wanted) > 1:
-        raise InputError(f"{source}: its losses need batches of both {' and '.join(sorted(wanted))}.")
-    needs = wanted.pop() if wanted else Needs.PATCHES
-    if "summary" in flow.ports and needs == Needs.PATCHES:
-        needs = Needs.SHAPES
+        raise MismatchError(f"{source}: its descriptor is a single number. Give the stages more channels, in YAML.")
+    needs = _needs(losses, flow, source)
     detector, solver = (
         part_for(use or brought.get(kind) or Use.of(registry.default(kind).name), [kind], source, kind)
         for kind, use in (("detector", spec.detector), ("solver", spec.solver))
@@ -110,9 +108,39 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     return Plan(resolved, tuple(stages), tuple(losses), detector, solver, flow, needs)
 
 
+def places_for(fields: Iterable[str], stages: Sequence[Part], flow: Flow) -> list[int]:
+    """The places, in order, of the wired stages that these fields depend on."""
+    wanted, places = {flow.latest if field == "descriptors" else field for field in fields}, []
+    for place, part in reversed(list(enumerate(stages))):
+        assert part.wiring is not None
+        if wanted & part.wiring.writes.keys():
+            wanted = (wanted - part.wiring.writes.keys()) | set(part.wiring.reads)
+            places.append(place)
+    return places[::-1]
+
+
+def _leaves_untrained(stages: list[Part], losses: list[Part], flow: Flow) -> bool:
+    reached = places_for((field for loss in losses for field in loss.component.reads), stages, flow)
+    return any(part.kind in _NETWORKS and place not in reached for place, part in enumerate(stages))
+
+
+def _needs(losses: list[Part], flow: Flow, source: str) -> Needs:
+    wanted = {part.component.needs: part.name for part in losses if part.component.needs != Needs.PATCHES}
+    if "summary" in flow.ports:
+        wanted.setdefault(Needs.SHAPES, "pooling over keypoints")
+    if len(wanted) > 1:
+        fitting = [entry.name for entry, loss in registry.loadable("loss") if loss.needs != Needs.PAIRS]
+        raise MismatchError(
+            f"{source}: it needs batches of both pairs and shapes, for {wanted[Needs.PAIRS]} and for"
+            f" {wanted[Needs.SHAPES]}. Of the losses, these fit with shapes: {', '.join(fitting)}."
+        )
+    return next(iter(wanted), Needs.PATCHES)
+
+
 def _missing(named: list[Part], source: str) -> list[Part]:
-    """What the named components bring, then the default representation and loss if there are still none."""
-    parts = list(named)
+    """What the named components bring, then the default representation and loss if there is none in their role."""
+    # The earlier a stage runs, the more say it has, however the names were ordered.
+    parts = sorted(named, key=lambda part: (registry.KINDS.index(part.kind), part.name))
 
     def offer(name: str) -> None:
         part = part_for(Use.of(name), (*STAGE_KINDS, "loss", "detector", "solver"), source)
@@ -125,15 +153,14 @@ def _missing(named: list[Part], source: str) -> list[Part]:
             for name in parts[visited].component.brings:
                 offer(name)
             visited += 1
-        if kind and all(part.kind != kind for part in parts):
+        if kind:
             offer(registry.default(kind).name)
     return parts[len(named) :]
 
 
 def same_role(one: Part, other: Part) -> bool:
-    """Whether one would stand in for the other: the same kind, reading the same fields or removing the same axis."""
-    declared = {"loss": "reads", "pooler": "removes"}.get(one.kind, "kind")
-    return one.kind == other.kind and getattr(one.component, declared) == getattr(other.component, declared)
+    """Whether one would stand in for the other."""
+    return one.kind == other.kind and one.component.role() == other.component.role()
 
 
 def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:
@@ -142,52 +169,69 @@ def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:
     def rank(part: Part) -> int:
         return STAGE_KINDS.index(part.kind)
 
-    free = sorted(free, key=lambda part: (rank(part), part.name))
     order = list(fixed)
-    for part in free:
-        later = (i for i, other in enumerate(order) if rank(other) > rank(part))
-        order.insert(next(later, len(order)), part)
-    slots = [i for i, part in enumerate(order) if part in free and part.kind in ("encoder", "pooler", "head")]
-    slots = slots[:_MAX_PERMUTED]
+    for part in sorted(free, key=lambda part: (rank(part), part.name)):
+        earlier = [i + 1 for i, other in enumerate(order) if rank(other) <= rank(part)]
+        order.insert(max(earlier, default=0), part)
+    slots = [i for i, part in enumerate(order) if part.kind in _NETWORKS][-_MAX_PERMUTED:]
+    orienter = next((i for i, part in enumerate(order) if part.kind == "orienter"), None)
+    written = list(map(id, fixed))
     for shuffled in permutations(slots):
         moved = dict(zip(slots, shuffled, strict=True))
-        candidate = [order[moved.get(i, i)] for i in range(len(order))]
-        yield candidate
-        # An orienter turns the code where it can, and otherwise the patch.
-        yield sorted(candidate, key=lambda part: not (part.kind == "orienter" and part in free))
+        candidates = [[order[moved.get(i, i)] for i in range(len(order))]]
+        if orienter is not None:
+            # An orienter turns the finished code where it can, otherwise the patch, and failing that an earlier code.
+            others = candidates[0][:orienter] + candidates[0][orienter + 1 :]
+            candidates += [[*others[:i], order[orienter], *others[i:]] for i in (0, *range(orienter - 1, 0, -1))]
+        yield from (each for each in candidates if [id(part) for part in each if id(part) in written] == written)
+
+
+def _with_fallbacks(orders: list[list[Part]]) -> Iterator[list[Part]]:
+    """The orders as they are, then with the `fallback` of one stage, then with those of two."""
+    others = {}
+    for part in orders[0]:
+        given = part.config.model_dump(exclude_unset=True)
+        if part.component.fallback.keys() - given.keys():
+            others[id(part)] = replace(part, config=part.component.Config(**{**part.component.fallback, **given}))
+    for changed in (chosen for count in range(3) for chosen in combinations(others, count)):
+        yield from ([others[id(part)] if id(part) in changed else part for part in order] for order in orders)
 
 
 def _first_that_fits(
-    orders: list[list[Part]], losses: list[Part], source: str, optional: Collection[str]
+    orders: Iterable[list[Part]], losses: list[Part], source: str, optional: Collection[str]
 ) -> tuple[list[Part], list[Part], Flow]:
     refusals = []
+    # Orders share their beginnings, and each beginning is wired once. None marks one that does not fit.
+    known: dict[tuple[int, ...], tuple[list[Part], Flow] | None] = {}
     for order in orders:
-        flow, placed = Flow(), list[Part]()
+        flow, placed, begun = Flow(), list[Part](), tuple[int, ...]()
         for part in order + losses:
-            try:
-                wiring = part.component.wire(part.config, flow)
-            except MismatchError as error:
-                if part.name in optional:
-                    continue
-                refusals.append((placed, part, flow, error))
+            begun += (id(part),)
+            if begun not in known:
+                try:
+                    wiring = part.component.wire(part.config, flow)
+                    known[begun] = [*placed, replace(part, wiring=wiring)], wiring.after(flow)
+                except MismatchError as error:
+                    known[begun] = (placed, flow) if part.name in optional else None
+                    refusals += [] if part.name in optional else [(placed, part, flow, error)]
+            if (state := known[begun]) is None:
                 break
-            placed.append(replace(part, wiring=wiring))
-            flow = wiring.after(flow)
+            placed, flow = state
         else:
             return placed[: len(order)], placed[len(order) :], flow
     # The order that placed the most stages, orienters aside, is the one that was meant.
     placed, part, flow, cause = max(refusals, key=lambda r: sum(p.kind != "orienter" for p in r[0]))
     where = f"follow '{placed[-1].name}'" if placed else "come first"
     where = "be a loss of these stages" if part.kind == "loss" else where
-    fitting = ", ".join(_that_fit(part.kind, flow)) or "none"
-    raise MismatchError(f"{source}: '{part.name}' cannot {where}: {cause}. Of its kind, these fit: {fitting}.")
+    here, first = (", ".join(_that_fit(part.kind, place)) for place in (flow, Flow()))
+    fitting = f"these fit at the start: {first}" if first and not here else f"these fit: {here or 'none'}"
+    raise MismatchError(f"{source}: '{part.name}' cannot {where}: {cause}. Of its kind, {fitting}.")
 
 
 def _that_fit(kind: str, flow: Flow) -> Iterator[str]:
-    for entry in registry.entries(kind):
+    for entry, component in registry.loadable(kind):
         try:
-            component = entry.load()
             component.wire(component.Config(), flow)
-        except ValueError:
+        except Exception:  # a stranger's fault must not hide this refusal
             continue
         yield entry.name

@@ -24,7 +24,7 @@ class Use(Settings):
 
     @classmethod
     def of(cls, name: str, parameters: dict[str, Any] | None = None) -> "Use":
-        return cls.model_construct(name=name, parameters=parameters or {})
+        return cls.model_validate({name: parameters})
 
     @model_validator(mode="before")
     @classmethod

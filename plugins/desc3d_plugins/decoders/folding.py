@@ -15,6 +15,7 @@ class Folding(Decoder):
     """One MLP takes the code and a point of the unit square to a point of the patch."""
 
     brings = ("chamfer",)
+    tiny = {"points": 16, "widths": [16]}
 
     class Config(Decoder.Config):
         widths: list[Width] = Field([128, 64, 64], min_length=1, max_length=64)

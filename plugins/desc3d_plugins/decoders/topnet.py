@@ -19,6 +19,7 @@ class TopNet(Decoder):
     """Each level's MLP splits every node into four, given the node and the code. The leaves are points in (-1, 1)."""
 
     brings = ("chamfer",)
+    tiny = {"points": 32, "root": [16], "widths": [16]}
 
     class Config(Decoder.Config):
         root: list[Width] = Field([128, 64], max_length=64, description="the hidden widths of the first level")

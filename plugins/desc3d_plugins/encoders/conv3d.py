@@ -25,6 +25,7 @@ class Conv3d(Encoder):
     brings = ("sdv",)
     takes = (Layout.VOLUME,)
     takes_bfloat16 = True
+    tiny = {"widths": [4], "size": 8}
 
     class Config(Encoder.Config):
         widths: list[Width] = Field([16, 32, 32], min_length=1, max_length=24)

@@ -22,6 +22,7 @@ class L2Net(Encoder):
     brings = ("renders", "softview", "embedding", "triplet")
     takes = (Layout.IMAGES,)
     takes_bfloat16 = True
+    tiny = {"widths": [4, 8]}
 
     class Config(Encoder.Config):
         widths: list[Width] = Field([16, 16, 32, 32], min_length=1, max_length=24)

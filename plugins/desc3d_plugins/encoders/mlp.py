@@ -10,6 +10,8 @@ from desc3d_plugins.layers import Width, perceptron
 class Mlp(Encoder):
     """Linear layers with ReLU between them, over the whole of any tensor."""
 
+    tiny = {"widths": [16, 8]}
+
     class Config(Encoder.Config):
         widths: list[Width] = Field([64, 128], min_length=1, max_length=64)
 

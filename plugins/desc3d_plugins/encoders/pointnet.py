@@ -14,6 +14,7 @@ class PointNet(Encoder):
 
     brings = ("points", "flare")
     takes = (Layout.SET,)
+    tiny = {"widths": [8, 8]}
 
     class Config(Encoder.Config):
         widths: list[Width] = Field([32, 64, 128], min_length=1, max_length=64)

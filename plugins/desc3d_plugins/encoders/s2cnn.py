@@ -23,6 +23,8 @@ class S2CNN(Encoder):
 
     brings = ("spherical", "flare")
     takes = (Layout.SPHERE,)
+    fallback = {"code_channels": 32}  # pooling over rotations leaves one number for each channel
+    tiny = {"layers": 1, "channels": 4, "bandwidth": 3, "oversampling": 2, "code_bandwidth": 3}
 
     class Config(Encoder.Config):
         layers: int = Field(3, ge=1, le=64, description="hidden layers: correlation, batch norm and ReLU")

@@ -9,6 +9,8 @@ from desc3d.interfaces import Head, Layout, Port, Wiring
 class Embedding(Head):
     """One linear layer over the whole code."""
 
+    tiny = {"size": 8}
+
     class Config(Head.Config):
         size: int = Field(32, ge=1, le=2**20)
         unit: bool = Field(True, description="scale the result to unit length")

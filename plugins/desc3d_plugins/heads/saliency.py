@@ -16,6 +16,7 @@ class Saliency(Head):
 
     brings = ("conv3d", "distillation", "wgan", "salient")
     scores = True
+    tiny = {"widths": [16], "size": 8}
 
     class Config(Head.Config):
         widths: list[Width] = Field([128, 64], max_length=64, description="of the hidden layers")

@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor
 
 from desc3d.harmonics import SO3Transform, Tables, row_weights, turn_spectrum
-from desc3d.interfaces import Batch, Layout, Loss, Wiring
+from desc3d.interfaces import Batch, Flow, Layout, Loss, MismatchError, Wiring
 
 
 class Peak(Loss):
@@ -22,6 +22,13 @@ class Peak(Loss):
         sharpness: float = Field(5.0, gt=0, description="the factor from the channel to the log-density")
 
     config: Config
+
+    @classmethod
+    def wire(cls, config: Config, flow: Flow) -> Wiring:
+        wiring = super().wire(config, flow)
+        if not flow.port("code").turns:
+            raise MismatchError(f"it needs a code that turns with the patch, and is given {wiring.given}")
+        return wiring
 
     def __init__(self, config: Config, wiring: Wiring) -> None:
         super().__init__(config, wiring)

@@ -13,6 +13,8 @@ from desc3d_plugins.moments import moments
 class Normal(Orienter):
     """z is the surface normal, facing the sensor. x and y are arbitrary."""
 
+    axes = "z"
+
     class Config(Orienter.Config):
         reach: float = Field(
             0.0, ge=0, le=4, description="normals within this many radii are averaged; 0 takes the nearest"

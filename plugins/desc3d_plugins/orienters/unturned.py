@@ -10,5 +10,7 @@ from desc3d.interfaces import Orienter
 class Unturned(Orienter):
     """Every frame is the cloud's own."""
 
+    axes = ""
+
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
         return torch.eye(3).repeat(len(patches), 1, 1), torch.ones(len(patches), dtype=torch.bool)

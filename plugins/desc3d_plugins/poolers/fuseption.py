@@ -10,6 +10,7 @@ class Fuseption(Pooler):
     """The maximum over views, plus a learned residual from all of them stacked. It depends on their order."""
 
     takes = (Layout.IMAGES,)
+    ordered = True
 
     def __init__(self, config: Pooler.Config, wiring: Wiring) -> None:
         super().__init__(config, wiring)

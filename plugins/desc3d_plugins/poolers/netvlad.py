@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from desc3d.interfaces import Layout, Pooler, Port, Wiring
+from desc3d.interfaces import Layout, MismatchError, Pooler, Port, Wiring
 
 
 def _channels(member: Port) -> int:
@@ -15,11 +15,15 @@ def _channels(member: Port) -> int:
 class NetVLAD(Pooler):
     """The residuals of all members' pixels from learned centres, summed for each centre."""
 
+    tiny = {"centres": 3}
+
     class Config(Pooler.Config):
         centres: int = Field(16, ge=1, le=2**16)
 
     @classmethod
     def gives(cls, config: Config, member: Port) -> Port:
+        if _channels(member) < 2:
+            raise MismatchError("it scales each pixel to unit length, which leaves nothing of a single channel")
         return Port(Layout.VECTOR, (config.centres * _channels(member),))
 
     def __init__(self, config: Config, wiring: Wiring) -> None:

@@ -7,6 +7,9 @@ from torch import Tensor, nn
 
 from desc3d.interfaces import Layout, Pooler, Wiring
 
+# With fewer, all of them may start below ReLU's threshold, and never learn.
+_LEAST_HIDDEN = 8
+
 
 class SoftView(Pooler):
     """A weighted mean of the members, with a learned softmax over them at every channel and pixel."""
@@ -22,7 +25,7 @@ class SoftView(Pooler):
         super().__init__(config, wiring)
         member = self.member(self.given)
         _, channels, *sides = member.shape if member.layout == Layout.IMAGES else (1, member.size, 1, 1)
-        self.image_shape, hidden = (channels, *sides), max(channels // 2, 1)
+        self.image_shape, hidden = (channels, *sides), max(channels // 2, _LEAST_HIDDEN)
         down: nn.Module = nn.Conv2d(channels, hidden, 1)
         up: nn.Module = nn.Conv2d(hidden, channels, 1)
         if config.attention == "spatial" and max(sides) > 1:

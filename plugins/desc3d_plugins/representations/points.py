@@ -11,7 +11,7 @@ from desc3d.interfaces import Layout, Port, Representation
 class PointSet(Representation):
     """(points, 3): offsets from the keypoint, in support radii."""
 
-    brings = ("pointnet",)
+    brings = ("pointnet", "flare")
     radius = 0.3
 
     class Config(Representation.Config):

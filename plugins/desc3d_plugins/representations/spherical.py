@@ -25,8 +25,9 @@ _ARCTANGENT = tuple(np.polyfit(_NODES**2, np.arctan(_NODES) / _NODES, 8).astype(
 class Spherical(Representation):
     """(shells, 2b, 2b): how densely points lie in each direction, at each distance."""
 
-    brings = ("s2cnn",)
+    brings = ("s2cnn", "flare")
     radius = 0.3
+    tiny = {"bandwidth": 6}
 
     class Config(Representation.Config):
         bandwidth: int = Field(8, ge=2, le=1024, description="the grid has twice as many rows and columns")

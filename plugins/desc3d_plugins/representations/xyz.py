@@ -16,5 +16,9 @@ class Xyz(Representation):
     def gives(cls, config: Representation.Config) -> Port:
         return Port(Layout.VECTOR, (3,))
 
+    @classmethod
+    def follows_frames(cls, config: Representation.Config) -> bool:
+        return False
+
     def forward(self, patches: Patches) -> Tensor:
         return torch.from_numpy(patches.centres)

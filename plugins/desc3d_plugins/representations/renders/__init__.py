@@ -1,6 +1,7 @@
 """Depth images from cameras around the keypoint (Li et al. 2020)."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -37,6 +38,8 @@ class Renders(Representation):
     brings = ("normal", "l2net")
     learns = True
     radius = _RADIUS
+    exact_gradient = False
+    tiny = {"cameras": 2, "side": 8, "point_radius": 0.2}
 
     class Config(Representation.Config):
         cameras: int = Field(4, ge=1, le=1024, description="clustered viewpoints are always 9")
@@ -71,6 +74,10 @@ class Renders(Representation):
         return Port(Layout.IMAGES, (cameras * (4 if config.quarter_turns else 1), 1, config.side, config.side))
 
     @classmethod
+    def follows_frames(cls, config: Config) -> bool:
+        return config.up != "world"
+
+    @classmethod
     def wire(cls, config: Config, flow: Flow) -> Wiring:
         flow.port("frames")
         return super().wire(config, flow)
@@ -92,12 +99,11 @@ class Renders(Representation):
                 self.register_buffer(name, value)
 
     def forward(self, patches: Patches) -> Tensor:
-        discs = patches.scan.derived(("discs", self.config.point_radius), self._discs)
         lens, depth, distances = self.lens, self.config.depth, self._distances()
         if depth:
             nearest, furthest = map(float, distances.detach().aminmax())
             lens = lens._replace(near=max(nearest - depth, _NEAR), far=furthest + depth)
-        depths = Rasterise.call(self.cameras(patches).flatten(0, 1), discs, lens)
+        depths = self.draw(patches.scan, self.cameras(patches).flatten(0, 1), lens)
         depths = depths.view(len(patches), -1, 1, *depths.shape[1:])
         images = _RADIUS * depths
         if depth:
@@ -106,18 +112,35 @@ class Renders(Representation):
             torch.cat([images.rot90(turns, (3, 4)) for turns in range(4)], 1) if self.config.quarter_turns else images
         )
 
-    def cameras(self, patches: Patches) -> Tensor:
-        """(K, cameras, 4, 3) on the CPU: right, up and backward axes and the eye, in the scan's units."""
+    def draw(self, scan: Scan, cameras: Tensor, lens: Lens) -> Tensor:
+        """(V, side, side) depths from (V, 4, 3) cameras, 0 where nothing is seen. Another rasteriser replaces this."""
+        return Rasterise.call(cameras, scan.derived(("discs", self.config.point_radius), self._discs), lens)
+
+    def target(self, patches: Patches, size: int) -> Tensor:
+        """In the axes about which the cameras stand. Those follow the up vector, and not the frame's own x."""
+        with torch.no_grad():
+            _, x, z = self._bearings(patches)
+            axes = torch.stack([x, torch.linalg.cross(z, x), z], -1)[:, 0]
+        return super().target(replace(patches, frames=axes.numpy()), size)
+
+    def _bearings(self, patches: Patches) -> tuple[Tensor, Tensor, Tensor]:
+        """The cameras' up vector, the direction from which their azimuth counts, and the normal: (K, 1, 3) each."""
         frames = torch.from_numpy(np.asarray(patches.frames))[:, None]
         x, _, z = frames.unbind(-1)
         up = {"world": self.up.cpu(), "frame": frames @ self.up.cpu(), "normal": z}[self.config.up]
+        return up, x if self.config.up == "normal" else _across(up, z), z
+
+    def cameras(self, patches: Patches) -> Tensor:
+        """(K, cameras, 4, 3) on the CPU: right, up and backward axes and the eye, in the scan's units."""
+        up, x, z = self._bearings(patches)
         if self.config.viewpoints == "clustered":
             disc = self.config.point_radius if self.config.point_radius != "adaptive" else 0.025 / _RADIUS
             local = torch.from_numpy(clustered_directions(patches, disc)).float()
-            back = outwards = (local @ frames[:, 0].mT).repeat(1, len(_CLUSTERED_DISTANCES), 1)
+            back = outwards = (local @ torch.from_numpy(np.asarray(patches.frames)).mT).repeat(
+                1, len(_CLUSTERED_DISTANCES), 1
+            )
         else:
             phi, theta = self._clamped("phi"), self._clamped("theta")
-            x = x if self.config.up == "normal" else _across(up, z)
             outwards = theta.cos() * x + theta.sin() * torch.linalg.cross(z, x)
             back = phi.sin() * outwards + phi.cos() * z
         # Across the normal these two agree, but only `outwards` still gives a direction from straight above.

@@ -60,6 +60,24 @@ def test_evaluate_command(desc, data, rotated):
     assert desc(*arguments).stdout.splitlines()[1].split()[:3] == ["room", "2", "50.0"]
 
 
+def test_several_pipelines_share_a_table_and_a_plot(desc, data, tmp_path, described):
+    options = "--data", data, "--keypoints", 300, "--cache", "cache", "--plot", "recall.png"
+    assert desc("evaluate", "equivariant", "equivarient", *options).returncode == 2 and not described
+    table = desc("evaluate", "equivariant", "equivariant+self", *options).stdout
+    heading, *rows = (line.split() for line in table.splitlines())
+    assert heading[0] == "pipeline" and [row[:2] for row in rows] == [["equivariant", "2"], ["equivariant+self", "2"]]
+    assert all(float(row[-1]) > 0 for row in rows) and (tmp_path / "recall.png").read_bytes().startswith(b"\x89PNG")
+    assert "already exists" in desc("evaluate", "equivariant", *options).stderr
+    # The times come back from the cache too.
+    assert desc("evaluate", "equivariant", "equivariant+self", *options, "--force").stdout == table
+
+
+def test_fpfh_is_an_ordinary_pipeline(data, tmp_path):
+    pytest.importorskip("open3d")
+    right, wrong = desc3d.evaluate("fpfh", data, rotated=True, cache=tmp_path / "cache").scenes["room"]
+    assert right.right and right.inlier_ratio > 0.05 > wrong.inlier_ratio
+
+
 def test_only_what_is_missing_is_computed(data, tmp_path, described, room):
     def run(pipeline="equivariant", **options):
         described.clear()

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +11,13 @@ import typer
 
 import desc3d
 from desc3d.cli.common import (
+    SPEC_HELP,
     DetectorOption,
     DeviceOption,
+    ForceOption,
     JsonOption,
     RadiusOption,
     SeedOption,
-    SpecArgument,
     print_table,
 )
 from desc3d.errors import InputError
@@ -38,12 +40,13 @@ _COLUMNS = {
     "claims_right": "claims right",
     "right_claimed": "right claimed",
     "repeatability": "repeatability",
+    "seconds": "s a pair",
 }
 
 
 def evaluate(
     context: typer.Context,
-    spec: SpecArgument,
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help=f"{SPEC_HELP} Several share one table.")],
     data: Annotated[str, typer.Option(help="A 3DMatch or KeypointNet folder, or an .npz of shapes.")],
     task: Annotated[Task | None, typer.Option(help="Default: labels if the data has them, else pairs.")] = None,
     rotated: Annotated[bool, typer.Option("--rotated", help="Turn every scan at random.")] = False,
@@ -67,12 +70,20 @@ def evaluate(
     poses: Annotated[bool, typer.Option(help="Also solve each pair, for registration recall.")] = True,
     untrained: Annotated[bool, typer.Option("--untrained", help="Use random weights, as a floor.")] = False,
     cache: Annotated[Path | None, typer.Option(help="Where descriptors and results are kept.")] = None,
+    pooled: Annotated[
+        bool, typer.Option("--pooled", help="Compare several runs over all pairs, not by means over scenes.")
+    ] = False,
+    plot: Annotated[Path | None, typer.Option(help="Draw recall against time in this .png.")] = None,
+    force: ForceOption = False,
     seed: SeedOption = 0,
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print the standard table: of matches and poses on pairs, or of keypoints on shapes. Pairs resume if repeated."""
     from desc3d.datasets import open_dataset
+    from desc3d.detection import open_detector
+    from desc3d.files import check_output, write_atomically
+    from desc3d.pipelines import ready
 
     dataset = open_dataset(data)
     shared: dict[str, Any] = {"sample": sample, "radius": radius, "seed": seed, "device": device, "progress": True}
@@ -87,34 +98,74 @@ def evaluate(
         "cache": cache,
     }
     task = task or (Task.labels if dataset[0].labels else Task.pairs)
+    specs = list(dict.fromkeys(specs))
     if task != Task.pairs:
-        for name in (*on_pairs, "keypoints", "curve"):
+        for name in (*on_pairs, "keypoints", "curve", "pooled", "plot"):
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
                 raise InputError(f"--{name.replace('_', '-')} is for pairs of scans, not for the task '{task}'.")
-        table = desc3d.evaluate_keypoints(spec, dataset, task, **shared)
+        detectors = {spec: open_detector(spec, device) for spec in specs}
+        table = {
+            _label(spec if len(specs) > 1 else None, row): cells
+            for spec, chosen in detectors.items()
+            for row, cells in desc3d.evaluate_keypoints(chosen, dataset, task, **shared).items()
+        }
         return typer.echo(json.dumps(table)) if as_json else _print_figures(_HEADINGS[task], table)
 
+    if plot:
+        if plot.suffix.lower() != ".png":
+            raise InputError(f"{plot}: the name of a plot must end in .png.")
+        check_output(plot, force)
+    # All are opened first, so that a mistyped name does not wait for the others' hours.
+    pipelines = {spec: desc3d.compose(spec, device) if untrained else ready(spec, device) for spec in specs}
     counts: Sequence[int | None] = keypoints or [None]
-    summaries = {str(n): desc3d.evaluate(spec, dataset, keypoints=n, **on_pairs, **shared).summary() for n in counts}
-    summary, *others = summaries.values()
+    summaries = {
+        _label(spec if len(specs) > 1 else None, count if len(counts) > 1 else None) or spec: desc3d.evaluate(
+            pipeline, dataset, keypoints=count, **on_pairs, **shared
+        ).summary()
+        for spec, pipeline in pipelines.items()
+        for count in counts
+    }
+    rows = {name: summary["pooled" if pooled else "mean"] for name, summary in summaries.items()}
     if as_json:
-        return typer.echo(json.dumps(summaries if others else summary))
-    rows = summary["scenes"] | {"mean over scenes": summary["mean"], "all pairs": summary["pooled"]}
-    if others:
-        rows = {count: own["mean"] for count, own in summaries.items()}
-    columns = {key: heading for key, heading in _COLUMNS.items() if summary["pooled"][key] is not None}
-    table = {name: {heading: row[key] for key, heading in columns.items()} for name, row in rows.items()}
-    _print_figures("keypoints" if others else "scene", table)
-    if curve:
-        typer.echo()
-        curves = {f"FMR at {count}" if others else "FMR": own["curve"] for count, own in summaries.items()}
-        _print_figures("threshold", {t: {name: own[t] for name, own in curves.items()} for t in summary["curve"]})
+        typer.echo(json.dumps(summaries if len(summaries) > 1 else summaries[next(iter(rows))]))
+    else:
+        _print_pairs("pipeline" if len(specs) > 1 else "keypoints", summaries, rows, curve)
+    if plot:
+        write_atomically(plot, _recall_plot(rows), force)
     return None
 
 
-def _print_figures(corner: str, table: Mapping[str, Mapping[str, float | None]]) -> None:
-    def cell(value: float | None) -> str:
-        return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.1f}"
+def _label(*parts: object) -> str:
+    return ", ".join(str(part) for part in parts if part is not None)
 
-    lines = [[name, *map(cell, row.values())] for name, row in table.items()]
+
+def _print_pairs(corner: str, summaries: Mapping[str, Any], rows: Mapping[str, Any], curve: bool) -> None:
+    """One run gets a row for each scene; several get one row each."""
+    summary, *others = summaries.values()
+    if not others:
+        rows = summary["scenes"] | {"mean over scenes": summary["mean"], "all pairs": summary["pooled"]}
+    columns = {key: heading for key, heading in _COLUMNS.items() if summary["pooled"][key] is not None}
+    table = {name: {heading: row[key] for key, heading in columns.items()} for name, row in rows.items()}
+    _print_figures(corner if others else "scene", table)
+    if curve:
+        typer.echo()
+        curves = {f"FMR at {name}" if others else "FMR": own["curve"] for name, own in summaries.items()}
+        _print_figures("threshold", {t: {name: own[t] for name, own in curves.items()} for t in summary["curve"]})
+
+
+def _recall_plot(rows: Mapping[str, Any]) -> bytes:
+    from desc3d.pictures import recall_against_time
+
+    has_poses = all(row["registration_recall"] is not None for row in rows.values())
+    key = "registration_recall" if has_poses else "feature_match_recall"
+    points = {name.replace(".safetensors", ""): (row["seconds"], row[key]) for name, row in rows.items()}
+    return recall_against_time(points, key.replace("_", " "))
+
+
+def _print_figures(corner: str, table: Mapping[str, Mapping[str, float | None]]) -> None:
+    def cell(heading: str, value: float | None) -> str:
+        digits = 0 if isinstance(value, int) else 2 if heading == _COLUMNS["seconds"] else 1
+        return "-" if value is None else f"{value:.{digits}f}"
+
+    lines = [[name, *starmap(cell, row.items())] for name, row in table.items()]
     print_table([[corner, *next(iter(table.values()))], *lines], numbers=True)

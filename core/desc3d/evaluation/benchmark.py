@@ -1,6 +1,7 @@
 """Running a pipeline over the pairs of a dataset."""
 
 import os
+import time
 import zlib
 from contextlib import closing
 from dataclasses import dataclass
@@ -164,7 +165,7 @@ class _Fragment:
         return KDTree(self.cloud.points, balanced_tree=False)
 
     @cached_property
-    def features(self) -> Features:
+    def described(self) -> tuple[Features, float]:
         return self.setting.store.features(self.key, self._describe)
 
     def _describe(self) -> Features:
@@ -173,15 +174,18 @@ class _Fragment:
 
 
 def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, judged: bool) -> Outcome:
-    pipeline, ours, theirs = source.setting.pipeline, source.features, target.features
+    pipeline, (ours, our_time), (theirs, their_time) = source.setting.pipeline, source.described, target.described
+    start, right, claimed = time.perf_counter(), None, None
     rows = match(ours, theirs, pipeline.device)
+    if judged:
+        matches = matched(source.scan, target.scan, ours, theirs, rows)
+        result = align(pipeline, source.scan, target.scan, matches, source.setting.seed)
+    seconds = our_time + their_time + time.perf_counter() - start
+    if judged:
+        right = pose_is_right(target.turn.T @ result.transform @ source.turn, pair, source.cloud.points)
+        claimed = result.success
     truth = target.turn @ pair.pose @ source.turn.T
     ratio = inlier_ratio(ours.keypoints[rows[:, 0]], theirs.keypoints[rows[:, 1]], truth, distance)
     moved = move(source.cloud.points[ours.indices], pair.pose)
     repeated = repeatability(moved, target.cloud.points[theirs.indices], target.tree, distance / 2)
-    if not judged:
-        return Outcome(pair.target, pair.source, ratio, repeatability=repeated)
-    matches = matched(source.scan, target.scan, ours, theirs, rows)
-    result = align(pipeline, source.scan, target.scan, matches, source.setting.seed)
-    right = pose_is_right(target.turn.T @ result.transform @ source.turn, pair, source.cloud.points)
-    return Outcome(pair.target, pair.source, ratio, right, result.success, repeated)
+    return Outcome(pair.target, pair.source, ratio, right, claimed, repeated, seconds)

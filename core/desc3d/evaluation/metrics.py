@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,10 @@ Row = dict[str, float | None]
 
 @dataclass(frozen=True)
 class Outcome:
-    """One pair. `right` and `claimed` are None where its pose does not count or was not sought."""
+    """One pair. `right` and `claimed` are None where its pose does not count or was not sought.
+
+    `seconds` is the time to describe both scans, match them and, if it was sought, find the pose.
+    """
 
     target: int
     source: int
@@ -25,6 +28,7 @@ class Outcome:
     right: bool | None = None
     claimed: bool | None = None
     repeatability: float | None = None
+    seconds: float | None = field(default=None, compare=False)
 
 
 def inlier_ratio(source: Points, target: Points, pose: Points, distance: float) -> float:
@@ -68,7 +72,10 @@ class Report:
     scenes: dict[str, list[Outcome]]
 
     def summary(self) -> dict[str, Any]:
-        """Figures in percent: for each scene, their `mean` (the published kind), and all pairs `pooled`."""
+        """Figures in percent: for each scene, their `mean` (the published kind), and all pairs `pooled`.
+
+        `seconds` is no share, but the median time of a pair.
+        """
         rows = {name: _summarise(outcomes) for name, outcomes in self.scenes.items()}
         pooled = _summarise([outcome for outcomes in self.scenes.values() for outcome in outcomes])
         mean = {key: _mean(row[key] for row in rows.values()) for key in pooled} | {"pairs": pooled["pairs"]}
@@ -90,7 +97,9 @@ def _summarise(outcomes: Sequence[Outcome]) -> Row:
         "claims_right": _mean(each.right for each in outcomes if each.claimed),
         "right_claimed": _mean(each.claimed for each in outcomes if each.right),
     }
-    return {"pairs": len(outcomes)} | {key: None if x is None else 100 * x for key, x in shares.items()}
+    times = [each.seconds for each in outcomes if each.seconds is not None]
+    percents = {key: None if x is None else 100 * x for key, x in shares.items()}
+    return {"pairs": len(outcomes)} | percents | {"seconds": float(np.median(times)) if times else None}
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

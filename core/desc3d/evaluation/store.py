@@ -5,6 +5,7 @@ import json
 import secrets
 import sqlite3
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -48,19 +49,24 @@ class Store:
         try:
             self._outcomes = sqlite3.connect(self.folder / "outcomes.sqlite", timeout=60, isolation_level=None)
             self._outcomes.execute("CREATE TABLE IF NOT EXISTS outcomes (key TEXT PRIMARY KEY, outcome TEXT)")
+            self._outcomes.execute("CREATE TABLE IF NOT EXISTS times (key TEXT PRIMARY KEY, seconds REAL)")
         except sqlite3.DatabaseError as error:
             raise InputError(f"Cannot use the cache in {self.folder} ({error}). It is safe to delete.") from error
 
     def close(self) -> None:
         self._outcomes.close()
 
-    def features(self, key: str, make: Callable[[], Features]) -> Features:
+    def features(self, key: str, make: Callable[[], Features]) -> tuple[Features, float]:
+        """The features, and the seconds that it took to make them."""
         path = self.folder / f"{key}.npz"
-        with suppress(InputError):
-            return Features.load(path)
-        features = make()
+        if row := self._outcomes.execute("SELECT seconds FROM times WHERE key = ?", [key]).fetchone():
+            with suppress(InputError):
+                return Features.load(path), row[0]
+        start = time.perf_counter()
+        features, seconds = make(), time.perf_counter() - start
         features.save(path, replace=True)
-        return features
+        self._outcomes.execute("REPLACE INTO times VALUES (?, ?)", [key, seconds])
+        return features, seconds
 
     def outcome(self, key: str, make: Callable[[], Outcome]) -> Outcome:
         if row := self._outcomes.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone():

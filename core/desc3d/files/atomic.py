@@ -17,7 +17,7 @@ def check_output(path: Path, replace: bool = False, inputs: Iterable[Path] = ())
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{path} is an input; write the result somewhere else.")
     if path.exists() and not replace:
-        raise InputError(f"{path} already exists. Choose another name with --out, or replace it with --force.")
+        raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
 
 
 def write_atomically(path: Path, content: bytes, replace: bool = False) -> None:

@@ -19,9 +19,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (register, describe, keypoints, compose, evaluate, plugins, demo):
+for command in (register, describe, keypoints, compose, evaluate, demo):
     app.command()(command)
 app.command("import")(import_checkpoint)
+app.add_typer(plugins, name="plugins")
 
 
 def main() -> None:

@@ -80,6 +80,7 @@ def forget_components():
         (changed(lambda self, code: code, gives=classmethod(lambda *_: Port(Layout.VECTOR, (6,), True))), "rotation"),
         (changed(lambda self, code: code - code.mean(0)), "batch independence"),
         (changed(lambda self, code: code @ torch.eye(6)), "device"),
+        (changed(lambda self, code: code + torch.from_numpy(0 * code.detach().numpy())), "device"),
         (changed(lambda self, code: (code + 300) - 300, takes_bfloat16=True), "bfloat16"),
         (changed(remembering), "saving"),
         (First, "point order"),

@@ -57,6 +57,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("desc3d.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'desc3d' has no attribute {name!r}")
     return getattr(import_module(f"desc3d.{_HOMES[name]}"), name)

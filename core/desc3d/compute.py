@@ -102,6 +102,11 @@ def large_empty(like: Tensor, *shape: int) -> Tensor:
     return like.new_empty(shape)
 
 
+def argmin(table: Tensor) -> Tensor:
+    """Along the last axis of a tensor without gradient. On a CPU, NumPy's is ten times as fast as torch's."""
+    return torch.from_numpy(table.numpy().argmin(-1)) if table.is_cpu else table.argmin(-1)
+
+
 class Operation(torch.autograd.Function):
     """A `torch.autograd.Function` with one result, and a typed way to call it."""
 

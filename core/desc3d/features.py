@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
-from desc3d.compute import matmul, pick_device
+from desc3d.compute import argmin, matmul, pick_device
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, usable, write_atomically
@@ -125,7 +125,7 @@ def _mutual_nearest(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
     nearest, distances, closest = [], [], torch.full_like(theirs[:, 0], torch.inf)
     for block in ours.split(max(64, _DISTANCES // len(theirs))):
         table = matmul(block, theirs.T)
-        found = torch.from_numpy(table.numpy().argmin(1)) if table.is_cpu else table.argmin(1)  # 10x torch's
+        found = argmin(table)
         nearest.append(found)
         distances.append(table.gather(1, found[:, None])[:, 0])
         closest = torch.minimum(closest, table.amin(0))

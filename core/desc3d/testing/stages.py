@@ -119,8 +119,9 @@ def device(host: Host) -> None:
     try:
         with torch.no_grad(), _OneDevice():
             results = host.run(moved)
-    except (NotImplementedError, RuntimeError, TypeError) as error:
-        if other.type == "meta" and "meta tensor" in str(error).lower().replace("device type ", ""):
+    except RuntimeError as error:
+        # Complaints about devices would be a GPU's too. The others come from wanting values that are not there.
+        if other.type == "meta" and (isinstance(error, NotImplementedError) or "device" not in str(error)):
             raise NotCheckedError("it reads tensors' values, so this needs a GPU") from error
         raise
     for name, tensor in results.items():

@@ -1,0 +1,91 @@
+"""The generated reference is current, the schema fits real specs, and the manual's examples run."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+import desc3d
+from conftest import write_ply, write_scene
+from desc3d import registry
+from desc3d.training import loop
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A block that needs what a test cannot have follows the comment <!-- not run: why -->.
+BLOCK = re.compile(r"(<!-- not run: [^>]+ -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
+
+
+def blocks(page):
+    return [(language, text) for skipped, language, text in BLOCK.findall(page.read_text()) if not skipped]
+
+
+def test_the_component_reference_is_current(desc):
+    current = desc("plugins", "reference").stdout
+    assert (ROOT / "docs" / "components.md").read_text() == current, "Run: make docs"
+
+
+def test_the_schema_accepts_real_specs_and_refuses_mistakes(desc):
+    schema = json.loads(desc("plugins", "schema").stdout)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
+    files = [*(ROOT / "plugins").rglob("*.yaml"), *ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/*/*.yaml")]
+    for file in files:
+        validator.validate(yaml.safe_load(file.read_text()))
+        validator.validate(desc3d.compose(file).spec.model_dump(mode="json"))
+    for mistake in (
+        {"stages": ["flair"]},
+        {"stages": ["chamfer"]},
+        {"stages": [{"s2cnn": {"chanels": 3}}]},
+        {"stages": [{"s2cnn": {"layers": 0}}]},
+        {"stages": [], "losses": {"chamfer": {"weight": "much"}}},
+        {"stages": [], "train": {"step": 1}},
+    ):
+        assert not validator.is_valid(mistake), mistake
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_run(page, desc, tmp_path, room, monkeypatch, request):
+    """On small simulated scans, with each training cut to one small step."""
+    request.addfinalizer(registry._catalogue.cache_clear)
+    source, target = room[0][::4], room[1][::4]
+    for name, points in {"source": source, "target": target, "a": source, "b": target, "scan": source}.items():
+        write_ply(tmp_path / f"{name}.ply", points)
+    for folder in "scans", "3dmatch/room":
+        write_scene(tmp_path / folder, [source[::3], target[::3]], {(1, 0): room[2]})
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (tmp_path / "spec.yaml").write_text("stages: [points, pointnet]\nradius: auto")
+    with_settings = loop.with_settings
+    monkeypatch.setattr(loop, "with_settings", lambda a, b, c: with_settings(a, b, c | {"steps": 1, "batch": 2}))
+    monkeypatch.setattr(loop, "_VALIDATION_BATCHES", 1)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    names = {"__name__": "example"}
+    for language, text in blocks(page):
+        if language == "python":
+            exec(text, names)
+        elif language == "yaml":
+            desc3d.compose(yaml.safe_load(text))
+        elif language == "sh":
+            for command, *arguments in filter(None, (shlex.split(line, comments=True) for line in text.splitlines())):
+                assert command in ("desc", "pip", "make"), command
+                if command == "desc":
+                    result = desc(*(arguments[:-2] if ">" in arguments else arguments))
+                    # A model trained for one step may find no pose that it trusts.
+                    untrusted = result.returncode == 1 and "--pipeline" in arguments
+                    assert result.returncode == 0 or untrusted, (arguments, result.stderr)

@@ -87,9 +87,9 @@ def test_spherical_signal(rule):
 
 @pytest.mark.parametrize(("rows", "sizes"), [(3, (40, 40)), (1, (1, 1)), (70, (64, 50)), (2, (300, 900))])
 def test_chamfer(rows, sizes):
-    decoded, target = (
-        torch.rand(rows, size, 3, generator=torch.Generator().manual_seed(size + n)) for n, size in enumerate(sizes)
-    )
+    rng = torch.Generator().manual_seed(0)
+    # In float32, rounding decides between two partners that are almost equally near.
+    decoded, target = (torch.rand(rows, size, 3, generator=rng, dtype=torch.float64) for size in sizes)
     table = torch.cdist(decoded.requires_grad_(), target, compute_mode="donot_use_mm_for_euclid_dist")
     expected = table.amin(1).mean() + table.amin(2).mean()
     ours = desc3d.compose("folding").losses["chamfer_0"]({"decoded": decoded, "target": target})

@@ -71,7 +71,7 @@ def test_the_examples_run(page, desc, tmp_path, room, monkeypatch, request):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "spec.yaml").write_text("stages: [points, pointnet]\nradius: auto")
     with_settings = loop.with_settings
-    monkeypatch.setattr(loop, "with_settings", lambda a, b, c: with_settings(a, b, c | {"steps": 1, "batch": 2}))
+    monkeypatch.setattr(loop, "with_settings", lambda a, b, c, d: with_settings(a, b, c | {"steps": 1, "batch": 2}, d))
     monkeypatch.setattr(loop, "_VALIDATION_BATCHES", 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 

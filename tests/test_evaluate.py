@@ -11,7 +11,7 @@ from conftest import write_scene
 from desc3d.datasets import open_dataset
 from desc3d.evaluation import Outcome, Report, benchmark
 from desc3d.evaluation.metrics import pose_counts, pose_is_right
-from desc3d.geometry import make_pose, move
+from desc3d.geometry import make_pose, move, pose_error
 from desc3d.interfaces import Pair
 
 
@@ -58,6 +58,17 @@ def test_evaluate_command(desc, data, rotated):
     mean = json.loads(desc(*arguments, "--json").stdout)["mean"]
     assert (mean["pairs"], mean["feature_match_recall"], mean["registration_recall"]) == (2, 50, 50)
     assert desc(*arguments).stdout.splitlines()[1].split()[:3] == ["room", "2", "50.0"]
+
+
+def test_the_task_register_measures_register_itself(desc, data, room, described):
+    arguments = "evaluate", "default", "--data", data, "--task", "register", "--cache", "cache"
+    pooled = json.loads(desc(*arguments, "--json").stdout)["pooled"]
+    angle, distance = pose_error(desc3d.register(*room[:2]).transform, room[2], room[0].mean(0))
+    assert (pooled["registration_recall"], pooled["inlier_ratio"], described) == (50, None, [])
+    assert (pooled["degrees"], pooled["distance"]) == pytest.approx((angle, distance), abs=1e-4)
+    heading, row, *_ = desc(*arguments, "--rotated", "--moved").stdout.splitlines()
+    assert "mean s" in heading and "FMR" not in heading and row.split()[:3] == ["room", "2", "50.0"]
+    assert desc(*arguments, "--curve").returncode == desc(*arguments, "--keep", 0.5).returncode == 2
 
 
 def test_several_pipelines_share_a_table_and_a_plot(desc, data, tmp_path, described):

@@ -1,9 +1,12 @@
 """`register` on simulated and real scans."""
 
 import json
+import re
+from functools import partial
 
 import numpy as np
 import pytest
+import torch
 
 import desc3d
 from conftest import write_ply
@@ -16,26 +19,87 @@ def assert_right(result, truth, source, within=0.03):
     assert result.success and angle < 1.5 and distance < within
 
 
-@pytest.mark.parametrize(("unit", "shift"), [(1, 0), (1000, 0), (0.001, 0), (1, (1.6e7, -4.5e6, 436))])
-def test_any_pose_unit_and_place(room, unit, shift):
-    rng = np.random.default_rng(0)
-    one, other = (make_pose(random_rotation(rng), unit * rng.normal(0, 3, 3) + shift) for _ in range(2))
-    source, target = move(unit * room[0], one), move(unit * room[1], other)
-    truth = other @ make_pose(room[2][:3, :3], unit * room[2][:3, 3]) @ np.linalg.inv(one)
-    assert_right(desc3d.register(source, target, keypoints=2000), truth, source, 0.03 * unit)
+def turned(points, seed=0):
+    turn = make_pose(random_rotation(np.random.default_rng(seed)), np.array([3.0, -2, 7]))
+    return move(points, turn), turn
 
 
-def test_strays_repeats_and_uneven_density(room):
-    rng = np.random.default_rng(0)
-    dense = np.repeat(room[0], 10, 0) + rng.normal(0, 0.004, (10 * len(room[0]), 3))
-    target = np.vstack([room[1], np.zeros((5000, 3)), rng.normal(0, 1e5, (5, 3)), [[np.nan] * 3]])
-    assert_right(desc3d.register(dense, target, keypoints=2000), room[2], room[0])
+@pytest.mark.parametrize(
+    "options", [{}, {"keypoints": 1000}, {"pipeline": "default+ransac"}, {"pipeline": "equivariant+cascade"}]
+)
+def test_any_pose(room, options):
+    target, turn = turned(room[1])
+    assert_right(desc3d.register(room[0], target, **options), turn @ room[2], room[0])
 
 
-def test_the_same_input_gives_the_same_pose(room):
-    first, second = (desc3d.register(*room[:2], keypoints=1000) for _ in range(2))
-    np.testing.assert_array_equal(first.transform, second.transform)
-    np.testing.assert_allclose(desc3d.register(room[0], room[0], keypoints=1000).transform, np.eye(4), atol=1e-6)
+@pytest.mark.parametrize(("unit", "shift"), [(1000, 0), (0.001, 0), (1, (1.6e7, -4.5e6, 436))])
+def test_another_unit_or_place_gives_the_same_pose(room, unit, shift):
+    plain, other = desc3d.register(*room[:2]), desc3d.register(unit * room[0] + shift, unit * room[1] + shift)
+    landed = (move(unit * room[0] + shift, other.transform) - shift) / unit
+    np.testing.assert_allclose(landed, move(room[0], plain.transform), atol=2e-4)
+    assert other.success
+
+
+@pytest.mark.parametrize("index", range(9, 139, 10))
+def test_every_kind_of_place_and_sensor_is_right_or_says_so(index):
+    scene = open_dataset("worlds")[index]
+    (pair,), source = scene.pairs, scene.cloud(1).points
+    target, turn = turned(scene.cloud(0).points, index)
+    result = desc3d.register(source, target)
+    if result.success or pair.overlap > 0.5:
+        assert_right(result, turn @ pair.pose, source, 0.2 * result.radius)
+
+
+@pytest.mark.parametrize("trouble", ["strays", "some zeros", "mostly zeros", "ten times as dense", "a tenth as dense"])
+def test_strays_repeats_and_uneven_density(room, trouble):
+    rng, (source, target, truth) = np.random.default_rng(0), room
+    far = make_pose(None, np.array([4e5, 5e6, 100]))
+    target = move(target, far)
+    target = {
+        "strays": np.vstack(
+            [target, rng.normal(0, 1e5, (5, 3)), target[:20] + rng.normal(0, 30, (20, 3)), [[np.nan] * 3]]
+        ),
+        "some zeros": np.vstack([target, np.zeros((2000, 3))]),
+        "mostly zeros": np.vstack([np.zeros((5 * len(target), 3)), target]),
+        "ten times as dense": np.repeat(target, 10, 0) + rng.normal(0, 0.004, (10 * len(target), 3)),
+        "a tenth as dense": rng.permutation(target)[::10],
+    }[trouble]
+    assert_right(desc3d.register(source, target), far @ truth, source)
+    assert_right(desc3d.register(target, source), np.linalg.inv(far @ truth), move(source, far @ truth))
+
+
+def test_a_small_piece_against_a_large_map(room):
+    rooms = [open_dataset(None)[9 + 10 * number].cloud(0).points for number in range(25)]
+    places = [np.array([6.0 * (number % 5), 0, 6.0 * (number // 5)]) for number in range(25)]
+    whole = np.vstack([points + place for points, place in zip(rooms, places, strict=True)])
+    truth = make_pose(None, places[1]) @ room[2]
+    assert_right(desc3d.register(room[0], whole), truth, room[0])
+    assert_right(desc3d.register(whole, room[0]), np.linalg.inv(truth), move(room[0], truth))
+
+
+def test_the_same_input_gives_the_same_pose_with_any_threads(room, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    poses = []
+    for threads in 1, 1, 2:
+        torch.set_num_threads(threads)
+        poses.append(desc3d.register(*room[:2]).transform)
+    np.testing.assert_array_equal(poses[0], poses[1])
+    np.testing.assert_allclose(poses[0], poses[2], atol=1e-6)
+
+
+def test_a_cloud_against_itself_gives_the_identity_at_the_first_look(room):
+    result = desc3d.register(room[0], room[0])
+    np.testing.assert_allclose(result.transform, np.eye(4), atol=1e-9)
+    assert result.success and result.overlap == 1 and result.matches < 600
+
+
+@pytest.mark.parametrize("count", [100, 300, 800])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_hundred_points_are_right_or_say_so(room, count, seed):
+    source, target = (np.random.default_rng(seed).permutation(points)[:count] for points in room[:2])
+    result = desc3d.register(source, target)
+    angle, distance = pose_error(result.transform, room[2], source.mean(0))
+    assert not result.success or (angle < 5 and distance < 0.2)
 
 
 def hopeless(kind, seed):
@@ -44,23 +108,50 @@ def hopeless(kind, seed):
         return open_dataset(None)[29 + 10 * seed].cloud(0).points
     if kind in ("three points", "noise"):
         return rng.normal(size=(3 if kind == "three points" else 5000, 3))
-    u, v = rng.uniform(-2, 2, (2, 15_000))
-    if kind == "sphere":
-        return (x := rng.normal(size=(15_000, 3))) / np.linalg.norm(x, axis=1, keepdims=True)
+    noise, (u, v), x = rng.normal(0, 0.002, (15_000, 3)), rng.uniform(-2, 2, (2, 15_000)), rng.normal(size=(15_000, 3))
+    if kind in ("sphere", "box", "cube"):
+        sides = {"sphere": 1, "cube": 1, "box": [1, 0.7, 0.4]}[kind]
+        return sides * x / np.linalg.norm(x, 2 if kind == "sphere" else np.inf, 1, keepdims=True) + noise
+    if kind == "star":
+        radii, angles = np.sqrt(u / 4 + 0.5), np.pi * v / 2
+        return np.c_[radii * np.cos(angles), radii * np.sin(angles), 0.3 * radii * np.cos(5 * angles)] + noise
+    if kind == "line":
+        return np.outer(u, [1, 2, 3])
     walls = np.maximum(abs(v) - 1, 0) if kind == "corridor" else 0 * u
-    return np.stack([u, v.clip(-1, 1), 2 - walls], 1) + rng.normal(0, 0.002, (15_000, 3))
+    return np.stack([u, v.clip(-1, 1), 2 - walls], 1) + noise * (10 if kind == "rough plane" else 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        ("unrelated rooms", "no overlap"),
+        ("noise", "no overlap|ambiguous"),
+        ("three points", "too few"),
+        ("line", "too few|slide"),
+        *((kind, "free to slide") for kind in ("plane", "rough plane", "corridor", "sphere")),
+        *((kind, "ambiguous") for kind in ("box", "cube", "star")),
+    ],
+)
+def test_no_success_is_claimed_where_there_is_no_answer(kind, reason):
+    result = desc3d.register(hopeless(kind, 0), turned(hopeless(kind, 1))[0])
+    assert not result.success and re.search(reason, result.reason) and 0 <= result.confidence < 0.5
+    assert np.isfinite(result.transform).all()
+
+
+@pytest.mark.parametrize("kind", ["plane", "corridor", "box", "cube", "star"])
+def test_nor_between_two_copies_of_a_symmetric_cloud(kind):
+    assert not desc3d.register(hopeless(kind, 0), turned(hopeless(kind, 0))[0]).success
 
 
 @pytest.mark.parametrize("kind", ["unrelated rooms", "plane", "corridor", "sphere", "noise", "three points"])
-def test_no_success_is_claimed_where_there_is_no_answer(kind):
-    result = desc3d.register(hopeless(kind, 0), hopeless(kind, 1), keypoints=2000)
+def test_nor_with_a_solver_that_has_no_judge(kind):
+    result = desc3d.register(hopeless(kind, 0), hopeless(kind, 1), "equivariant", keypoints=2000)
     assert not result.success and result.reason and 0 <= result.confidence < 0.5
-    assert np.isfinite(result.transform).all()
 
 
 def test_register_command(desc, room, tmp_path):
     source, target = write_ply(tmp_path / "a.ply", room[0]), write_ply(tmp_path / "b.ply", room[1])
-    plain, as_json = (desc("register", source, target, "--keypoints", 1000, *more) for more in ([], ["--json"]))
+    plain, as_json = (desc("register", source, target, *more) for more in ([], ["--json"]))
     answer = json.loads(as_json.stdout)
     assert (plain.returncode, answer["success"]) == (0, True) and 0.5 <= answer["confidence"] <= 1
     np.testing.assert_allclose(np.loadtxt(plain.stdout.splitlines()), answer["transform"], atol=1e-12)
@@ -107,4 +198,4 @@ def test_two_crops_of_a_centred_cloud(room):
     low, high = np.quantile(points[:, 1], [0.25, 0.75])
     turn = make_pose(random_rotation(np.random.default_rng(0)))
     source = points[points[:, 1] < high]
-    assert_right(desc3d.register(source, move(points[points[:, 1] > low], turn), keypoints=2000), turn, source)
+    assert_right(desc3d.register(source, move(points[points[:, 1] > low], turn)), turn, source)

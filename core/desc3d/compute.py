@@ -68,13 +68,17 @@ def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 
             other.result()
 
 
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for reuse in place of faulting them in anew."""
+    np.empty(30 * 2**20, np.uint8)
+
+
 def side_by_side(work: Callable[[Item], None], items: Sequence[Item]) -> None:
     """Do `work` on each item, on a few threads that split torch's among them.
 
     Whole items side by side keep the cores busier than many short operations that are each split.
     """
-    # Once glibc has freed a block this large, it keeps smaller ones for reuse in place of faulting them in anew.
-    np.empty(30 * 2**20, np.uint8)
+    keep_freed_memory()
     threads = thread_count()
     workers = min(threads, len(items), _MAX_WORKERS)
     if workers <= 1:

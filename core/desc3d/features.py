@@ -10,19 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
-from desc3d.compute import argmin, matmul, pick_device
+from desc3d.compute import pick_device
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, usable, write_atomically
 from desc3d.geometry import Floats, Indices, Mask, Points, Scan
+from desc3d.matching import mutual_rows
 from desc3d.pipelines import Device, Pipeline, Source, ready
 
 _FORMAT = 1
-# The distances held at a time while matching.
-_DISTANCES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,12 +86,18 @@ def describe(
 
 def describe_scan(pipeline: Pipeline, scan: Scan, keypoints: Points, indices: Indices) -> Features:
     """Features at (K, 3) `keypoints` in the cloud's coordinates."""
-    found = pipeline.infer(scan, scan.to_local(keypoints).astype(np.float32), ["descriptors", "frames"])
+    found = infer_features(pipeline, scan, scan.to_local(keypoints))
+    return Features(keypoints, *found, indices, scan.radius, pipeline.fingerprint())
+
+
+def infer_features(pipeline: Pipeline, scan: Scan, places: Points) -> tuple[Floats, Floats, Mask]:
+    """Finite descriptors, frames and validity at (K, 3) places in the scan's units."""
+    found = pipeline.infer(scan, places.astype(np.float32), ["descriptors", "frames"])
     descriptors, valid = found["descriptors"], found["valid"]
-    frames = found.get("frames", np.tile(np.eye(3, dtype=np.float32), (len(keypoints), 1, 1)))
+    frames = found["frames"] if "frames" in found else np.tile(np.eye(3, dtype=np.float32), (len(places), 1, 1))
     broken = ~np.isfinite(descriptors).all(1)
     descriptors[broken], valid[broken] = 0, False
-    return Features(keypoints, descriptors, frames, valid, indices, scan.radius, pipeline.fingerprint())
+    return descriptors, frames, valid
 
 
 def match(source: Features, target: Features, device: Device = None) -> Indices:
@@ -108,30 +112,5 @@ def match(source: Features, target: Features, device: Device = None) -> Indices:
     if source.model != target.model:
         raise InputError("These features come from different models, so they cannot be compared.")
     rows, columns = np.flatnonzero(source.valid), np.flatnonzero(target.valid)
-    if not len(rows) or not len(columns):
-        return np.empty((0, 2), np.int64)
-    ours, theirs = source.descriptors[rows], target.descriptors[columns]
-    mutual = _mutual_nearest(*(torch.from_numpy(x).to(pick_device(device)) for x in (ours, theirs))).cpu().numpy()
-    order = np.argsort(np.linalg.norm(ours[mutual[:, 0]] - theirs[mutual[:, 1]], axis=1), kind="stable")
-    return np.stack([rows[mutual[order, 0]], columns[mutual[order, 1]]], 1)
-
-
-def _mutual_nearest(ours: torch.Tensor, theirs: torch.Tensor) -> torch.Tensor:
-    centre = theirs.mean(0)  # centring keeps the squares below from cancelling
-    ours, theirs = ours - centre, theirs - centre
-    # Two more columns make one product give the squared distances.
-    ours = torch.cat([-2 * ours, ours.square().sum(1, keepdim=True), torch.ones_like(ours[:, :1])], 1)
-    theirs = torch.cat([theirs, torch.ones_like(theirs[:, :1]), theirs.square().sum(1, keepdim=True)], 1)
-    nearest, distances, closest = [], [], torch.full_like(theirs[:, 0], torch.inf)
-    for block in ours.split(max(64, _DISTANCES // len(theirs))):
-        table = matmul(block, theirs.T)
-        found = argmin(table)
-        nearest.append(found)
-        distances.append(table.gather(1, found[:, None])[:, 0])
-        closest = torch.minimum(closest, table.amin(0))
-    partner = torch.cat(nearest)
-    rows = (torch.cat(distances) <= closest[partner]).nonzero()[:, 0]
-    # Equal descriptors, as on a perfect plane, tie for one partner. The first keeps it.
-    first = torch.full_like(closest, len(ours), dtype=torch.int64).scatter_reduce(0, partner[rows], rows, "amin")
-    rows = rows[first[partner[rows]] == rows]
-    return torch.stack([rows, partner[rows]], 1)
+    mutual = mutual_rows(source.descriptors[rows], target.descriptors[columns], pick_device(device))
+    return np.stack([rows[mutual[:, 0]], columns[mutual[:, 1]]], 1)

@@ -36,7 +36,7 @@ def compose(
     if not train and (data or out or fine_tune):
         raise InputError("--data, --out and --fine-tune go with --train.")
     pipeline = desc3d.compose(spec, device)
-    _show(with_settings(pipeline, radius, {"steps": steps, "batch": batch, "seed": seed}), pipeline)
+    _show(with_settings(pipeline, radius, {"steps": steps, "batch": batch, "seed": seed}, fine_tune), pipeline)
     if not train:
         return
     stem = re.sub(r"\.(ya?ml|safetensors)", "", Path(spec).name, flags=re.IGNORECASE)

@@ -25,6 +25,7 @@ from desc3d.errors import InputError
 
 class Task(StrEnum):
     pairs = "pairs"
+    register = "register"
     labels = "labels"
     rotation = "rotation"
     consistency = "consistency"
@@ -40,8 +41,14 @@ _COLUMNS = {
     "claims_right": "claims right",
     "right_claimed": "right claimed",
     "repeatability": "repeatability",
+    "degrees": "degrees off",
+    "distance": "distance off",
     "seconds": "s a pair",
+    "mean_seconds": "mean s",
 }
+# Only the task `register` prints these.
+_OF_REGISTER = ("degrees", "distance", "mean_seconds")
+_DIGITS = {"degrees off": 2, "distance off": 4, "s a pair": 2, "mean s": 2}
 
 
 def evaluate(
@@ -50,6 +57,7 @@ def evaluate(
     data: Annotated[str, typer.Option(help="A 3DMatch or KeypointNet folder, or an .npz of shapes.")],
     task: Annotated[Task | None, typer.Option(help="Default: labels if the data has them, else pairs.")] = None,
     rotated: Annotated[bool, typer.Option("--rotated", help="Turn every scan at random.")] = False,
+    moved: Annotated[bool, typer.Option("--moved", help="Move every scan far from its origin.")] = False,
     keep: Annotated[
         float, typer.Option(min=0, max=1, help="Keep this share of the points beside the keypoints.")
     ] = 1.0,
@@ -89,6 +97,7 @@ def evaluate(
     shared: dict[str, Any] = {"sample": sample, "radius": radius, "seed": seed, "device": device, "progress": True}
     on_pairs: dict[str, Any] = {
         "rotated": rotated,
+        "moved": moved,
         "keep": keep,
         "overlap": overlap,
         "detector": detector,
@@ -99,7 +108,7 @@ def evaluate(
     }
     task = task or (Task.labels if dataset[0].labels else Task.pairs)
     specs = list(dict.fromkeys(specs))
-    if task != Task.pairs:
+    if task not in (Task.pairs, Task.register):
         for name in (*on_pairs, "keypoints", "curve", "pooled", "plot"):
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
                 raise InputError(f"--{name.replace('_', '-')} is for pairs of scans, not for the task '{task}'.")
@@ -111,6 +120,8 @@ def evaluate(
         }
         return typer.echo(json.dumps(table)) if as_json else _print_figures(_HEADINGS[task], table)
 
+    if curve and task == Task.register:
+        raise InputError("--curve is for matches, not for the task 'register'.")
     if plot:
         if plot.suffix.lower() != ".png":
             raise InputError(f"{plot}: the name of a plot must end in .png.")
@@ -120,7 +131,7 @@ def evaluate(
     counts: Sequence[int | None] = keypoints or [None]
     summaries = {
         _label(spec if len(specs) > 1 else None, count if len(counts) > 1 else None) or spec: desc3d.evaluate(
-            pipeline, dataset, keypoints=count, **on_pairs, **shared
+            pipeline, dataset, keypoints=count, as_register=task == Task.register, **on_pairs, **shared
         ).summary()
         for spec, pipeline in pipelines.items()
         for count in counts
@@ -144,7 +155,8 @@ def _print_pairs(corner: str, summaries: Mapping[str, Any], rows: Mapping[str, A
     summary, *others = summaries.values()
     if not others:
         rows = summary["scenes"] | {"mean over scenes": summary["mean"], "all pairs": summary["pooled"]}
-    columns = {key: heading for key, heading in _COLUMNS.items() if summary["pooled"][key] is not None}
+    hidden = () if summary["pooled"]["inlier_ratio"] is None else _OF_REGISTER
+    columns = {key: name for key, name in _COLUMNS.items() if summary["pooled"][key] is not None and key not in hidden}
     table = {name: {heading: row[key] for key, heading in columns.items()} for name, row in rows.items()}
     _print_figures(corner if others else "scene", table)
     if curve:
@@ -164,7 +176,7 @@ def _recall_plot(rows: Mapping[str, Any]) -> bytes:
 
 def _print_figures(corner: str, table: Mapping[str, Mapping[str, float | None]]) -> None:
     def cell(heading: str, value: float | None) -> str:
-        digits = 0 if isinstance(value, int) else 2 if heading == _COLUMNS["seconds"] else 1
+        digits = 0 if isinstance(value, int) else _DIGITS.get(heading, 1)
         return "-" if value is None else f"{value:.{digits}f}"
 
     lines = [[name, *starmap(cell, row.items())] for name, row in table.items()]

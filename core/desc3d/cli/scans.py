@@ -30,7 +30,9 @@ def register(
     target: Annotated[Path, typer.Argument(help="The scan that stays.")],
     pipeline: PipelineOption = "default",
     radius: RadiusOption = None,
-    keypoints: KeypointsOption = 5000,
+    keypoints: Annotated[
+        int | None, typer.Option(min=1, help="In each scan. Default: as many as the pair needs.")
+    ] = None,
     detector: DetectorOption = None,
     device: DeviceOption = None,
     seed: SeedOption = 0,

@@ -4,7 +4,7 @@ import os
 import time
 import zlib
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from desc3d import registry
-from desc3d.alignment import align, matched
+from desc3d.alignment import Registration, align, register
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
 from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
@@ -22,12 +22,14 @@ from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts
 from desc3d.evaluation.store import Store, code_digest, digest
 from desc3d.features import Features, describe_scan, match
 from desc3d.files import usable
-from desc3d.geometry import Indices, Scan, make_pose, move, random_rotation
-from desc3d.interfaces import Detector, Pair, Scene
+from desc3d.geometry import Indices, Scan, inverse, make_pose, move, pose_error, random_rotation
+from desc3d.interfaces import Described, Detector, Look, Pair, Scene
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
 from desc3d.progress import progress_bar
 
 _FRAGMENTS_HELD = 80
+# How far a scan is moved, in its own widths.
+_FAR = 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class _Setting:
     key: str
     keypoints: int | None
     rotated: bool
+    moved: bool
     keep: float
     seed: int
 
@@ -49,6 +52,8 @@ def evaluate(
     data: Data,
     *,
     rotated: bool = False,
+    moved: bool = False,
+    as_register: bool = False,
     keep: float = 1.0,
     sample: int | None = None,
     overlap: tuple[float, float] = (0.0, 1.0),
@@ -67,11 +72,15 @@ def evaluate(
 
     Descriptors and outcomes are kept in `cache`, so a repeated or interrupted run does only what is missing.
     """
+    if as_register and (keep != 1 or not poses):
+        raise InputError(
+            "Evaluating as `register` runs needs whole scans and poses, so neither keep nor poses may be set."
+        )
     model = build(compose(pipeline).plan, device) if untrained else ready(pipeline, device)
     chooser = model.detector if detector is None else open_detector(detector, device)
     dataset = open_dataset(data)
     scenes = first_scenes(dataset, sample)
-    work = [(scene, pairs) for scene in scenes if (pairs := _choose_pairs(scene, sample, overlap, seed))]
+    work = [(scene, pairs) for scene in scenes if (pairs := _choose_pairs(scene, sample, overlap, seed, as_register))]
     if not any(scene.pairs for scene in scenes):
         raise InputError(f"{dataset_name(dataset)} has no pairs to evaluate. They need true poses, in a gt.log.")
     if not work:
@@ -87,29 +96,32 @@ def evaluate(
             model.device.type,
             keep,
         )
-        setting = _Setting(model, chooser, store, key, keypoints, rotated, keep, seed)
+        setting = _Setting(model, chooser, store, key, keypoints, rotated, moved, keep, seed)
+        solver = model.solver_fingerprint()
         bar.console.print(f"Keeping descriptors and results in {store.folder}")
         task = bar.add_task("", total=sum(len(pairs) for _, pairs in work))
         for scene, pairs in work:
             clouds = (usable(scene.cloud(number)) for number in scene.scans)
-            support = choose_radius(model.spec.radius if radius is None else radius, clouds)
+            support = 0.0 if as_register else choose_radius(model.spec.radius if radius is None else radius, clouds)
             fragment = lru_cache(_FRAGMENTS_HELD)(partial(_Fragment, setting, scene, support))
             for pair in pairs:
                 source, target = fragment(pair.source), fragment(pair.target)
                 judged = poses and pose_counts(pair)
                 about = pair.source, pair.target, pair.pose, pair.information, inlier_distance, judged
-                outcome = store.outcome(
-                    digest(source.key, target.key, model.spec.solver, *about),
-                    partial(_score, source, target, pair, inlier_distance, judged),
-                )
+                score = partial(_score, source, target, pair, inlier_distance, judged)
+                if as_register:
+                    score = partial(_registered, source, target, pair, radius, None if detector is None else chooser)
+                outcome = store.outcome(digest(source.key, target.key, solver, radius, detector is None, *about), score)
                 results.setdefault(scene.name, []).append(outcome)
                 bar.update(task, advance=1, description=scene.name)
     return Report(results)
 
 
-def _choose_pairs(scene: Scene, sample: int | None, overlap: tuple[float, float], seed: int) -> list[Pair]:
+def _choose_pairs(
+    scene: Scene, sample: int | None, overlap: tuple[float, float], seed: int, for_poses: bool
+) -> list[Pair]:
     low, high = overlap
-    pairs = list(scene.pairs)
+    pairs = [pair for pair in scene.pairs if pose_counts(pair) or not for_poses]
     if low > 0 or high < 1:
         if any(pair.overlap is None for pair in pairs):
             raise InputError(f"{scene.name} has no overlap.tsv that covers its pairs, so none can be chosen by it.")
@@ -125,6 +137,8 @@ class _Fragment:
         self.cloud = usable(scene.cloud(number))
         self._seed = [setting.seed, zlib.crc32(scene.name.encode(errors="replace")), number]
         self.turn = make_pose(random_rotation(seeded(*self._seed, 1)) if setting.rotated else None)
+        if setting.moved:
+            self.turn[:3, 3] = seeded(*self._seed, 3).normal(0, _FAR * np.ptp(self.cloud.points, axis=0).max(), 3)
         as_published = setting.keypoints is None and type(setting.detector) is registry.default("detector").load()
         listed = scene.keypoints.get(number) if as_published else None
         self._listed = None if listed is None else self._read_rows(listed)
@@ -173,19 +187,43 @@ class _Fragment:
         return describe_scan(self.setting.pipeline, self.scan, keypoints, self.rows)
 
 
+def _valid(features: Features, scan: Scan) -> Described:
+    kept = features.valid
+    return Described(scan.to_local(features.keypoints[kept]), features.descriptors[kept], features.frames[kept])
+
+
 def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, judged: bool) -> Outcome:
     pipeline, (ours, our_time), (theirs, their_time) = source.setting.pipeline, source.described, target.described
-    start, right, claimed = time.perf_counter(), None, None
+    start = time.perf_counter()
     rows = match(ours, theirs, pipeline.device)
     if judged:
-        matches = matched(source.scan, target.scan, ours, theirs, rows)
-        result = align(pipeline, source.scan, target.scan, matches, source.setting.seed)
+        start = time.perf_counter()  # the solver makes its own matches
+        look = Look(_valid(ours, source.scan), _valid(theirs, target.scan), pipeline.device)
+        result = align(pipeline, source.scan, target.scan, [look], source.setting.seed)
     seconds = our_time + their_time + time.perf_counter() - start
-    if judged:
-        right = pose_is_right(target.turn.T @ result.transform @ source.turn, pair, source.cloud.points)
-        claimed = result.success
-    truth = target.turn @ pair.pose @ source.turn.T
+    truth = target.turn @ pair.pose @ inverse(source.turn)
     ratio = inlier_ratio(ours.keypoints[rows[:, 0]], theirs.keypoints[rows[:, 1]], truth, distance)
     moved = move(source.cloud.points[ours.indices], pair.pose)
     repeated = repeatability(moved, target.cloud.points[theirs.indices], target.tree, distance / 2)
-    return Outcome(pair.target, pair.source, ratio, right, claimed, repeated, seconds)
+    outcome = Outcome(pair.target, pair.source, ratio, repeatability=repeated, seconds=seconds)
+    return _with_pose(outcome, result, source, target, pair) if judged else outcome
+
+
+def _registered(
+    source: _Fragment, target: _Fragment, pair: Pair, radius: float | str | None, detector: Detector | None
+) -> Outcome:
+    setting, clouds = source.setting, [each.cloud.moved(each.turn) for each in (source, target)]
+    start = time.perf_counter()
+    result = register(clouds[0], clouds[1], setting.pipeline, radius, None, setting.keypoints, setting.seed, detector)
+    return _with_pose(
+        Outcome(pair.target, pair.source, seconds=time.perf_counter() - start), result, source, target, pair
+    )
+
+
+def _with_pose(outcome: Outcome, result: Registration, source: _Fragment, target: _Fragment, pair: Pair) -> Outcome:
+    pose, points = inverse(target.turn) @ result.transform @ source.turn, source.cloud.points
+    degrees, distance = pose_error(pose, pair.pose, points.mean(0))
+    right = pose_is_right(pose, pair, points)
+    return replace(
+        outcome, right=right, claimed=result.success, confidence=result.confidence, degrees=degrees, distance=distance
+    )

@@ -24,11 +24,14 @@ class Outcome:
 
     target: int
     source: int
-    inlier_ratio: float
+    inlier_ratio: float | None = None
     right: bool | None = None
     claimed: bool | None = None
     repeatability: float | None = None
     seconds: float | None = field(default=None, compare=False)
+    confidence: float | None = None
+    degrees: float | None = None  # the error of the pose
+    distance: float | None = None  # likewise, at the source's centroid
 
 
 def inlier_ratio(source: Points, target: Points, pose: Points, distance: float) -> float:
@@ -74,7 +77,8 @@ class Report:
     def summary(self) -> dict[str, Any]:
         """Figures in percent: for each scene, their `mean` (the published kind), and all pairs `pooled`.
 
-        `seconds` is no share, but the median time of a pair.
+        `seconds` and `mean_seconds` are no shares, but a pair's median and mean time. `degrees` and `distance` are the
+        median errors of the right poses.
         """
         rows = {name: _summarise(outcomes) for name, outcomes in self.scenes.items()}
         pooled = _summarise([outcome for outcomes in self.scenes.values() for outcome in outcomes])
@@ -83,23 +87,36 @@ class Report:
 
     def curve(self) -> dict[str, float]:
         """Feature-match recall, as a mean over scenes, at each inlier-ratio threshold from 0.01 to 0.2."""
-        ratios = [np.array([each.inlier_ratio for each in outcomes]) for outcomes in self.scenes.values()]
+        ratios = [np.array([each.inlier_ratio for each in outcomes], float) for outcomes in self.scenes.values()]
+        if any(np.isnan(own).any() for own in ratios):
+            return {}
         return {f"{t:.2f}": float(100 * np.mean([(own > t).mean() for own in ratios])) for t in np.arange(1, 21) / 100}
 
 
 def _summarise(outcomes: Sequence[Outcome]) -> Row:
+    ratios = [each.inlier_ratio for each in outcomes if each.inlier_ratio is not None]
     shares = {
-        "feature_match_recall": _mean(each.inlier_ratio > 0.05 for each in outcomes),
-        "feature_match_recall_0.2": _mean(each.inlier_ratio > 0.2 for each in outcomes),
-        "inlier_ratio": _mean(each.inlier_ratio for each in outcomes),
+        "feature_match_recall": _mean(ratio > 0.05 for ratio in ratios),
+        "feature_match_recall_0.2": _mean(ratio > 0.2 for ratio in ratios),
+        "inlier_ratio": _mean(ratios),
         "repeatability": _mean(each.repeatability for each in outcomes),
         "registration_recall": _mean(each.right for each in outcomes),
         "claims_right": _mean(each.right for each in outcomes if each.claimed),
         "right_claimed": _mean(each.claimed for each in outcomes if each.right),
     }
-    times = [each.seconds for each in outcomes if each.seconds is not None]
+    measures = {
+        "degrees": _median(each.degrees for each in outcomes if each.right),
+        "distance": _median(each.distance for each in outcomes if each.right),
+        "seconds": _median(each.seconds for each in outcomes),
+        "mean_seconds": _mean(each.seconds for each in outcomes),
+    }
     percents = {key: None if x is None else 100 * x for key, x in shares.items()}
-    return {"pairs": len(outcomes)} | percents | {"seconds": float(np.median(times)) if times else None}
+    return {"pairs": len(outcomes)} | percents | measures
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.median(known)) if known else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

@@ -1,10 +1,13 @@
 """Clouds, neighbours, normals and poses."""
 
+from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud, Floats, Indices, Mask, Points
+from desc3d.geometry.icp import OUTLINE_VOXEL, Fit, outline, overlap_of, refine, settle
 from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, random_rotation
+from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, poses_from_moments, random_rotation
 from desc3d.geometry.scan import Patches, Scan
-from desc3d.geometry.sensor import spread_directions
+from desc3d.geometry.sensor import cube_pixel, locate_sensor, spread_directions
+from desc3d.geometry.surface import Surface, make_surface, nearest, placed, row_of, turned
 from desc3d.geometry.vectors import (
     Vector,
     add,
@@ -17,10 +20,12 @@ from desc3d.geometry.vectors import (
     tangent,
     write_frame,
 )
-from desc3d.geometry.voxels import count_voxels, pick_radius, representatives, voxel_centroids, voxel_for
+from desc3d.geometry.voxels import count_voxels, pair_radius, pick_radius, representatives, voxel_centroids, voxel_for
 
 __all__ = [
+    "OUTLINE_VOXEL",
     "Cloud",
+    "Fit",
     "Floats",
     "Indices",
     "Mask",
@@ -28,25 +33,40 @@ __all__ = [
     "Patches",
     "Points",
     "Scan",
+    "Surface",
     "Vector",
     "add",
     "add_products",
     "central_moments",
     "count_voxels",
     "cross",
+    "cube_pixel",
     "dot",
     "extreme_axis",
     "fit_pose",
     "inverse",
+    "locate_sensor",
     "make_pose",
+    "make_surface",
     "move",
+    "nearest",
+    "outline",
+    "overlap_of",
+    "pair_radius",
     "pick_radius",
+    "placed",
     "pose_error",
+    "poses_from_moments",
     "random_rotation",
+    "refine",
     "representatives",
+    "row_of",
     "scaled",
+    "settle",
+    "sorted_cells",
     "spread_directions",
     "tangent",
+    "turned",
     "voxel_centroids",
     "voxel_for",
     "write_frame",

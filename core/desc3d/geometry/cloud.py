@@ -28,7 +28,8 @@ class Cloud:
         return len(self.points)
 
     def finite_rows(self) -> Indices:
-        return np.flatnonzero(np.isfinite(self.points).all(1))
+        finite = np.isfinite(self.points)
+        return np.arange(len(self)) if finite.all() else np.flatnonzero(finite.all(1))
 
     def subset(self, rows: Indices | Mask) -> "Cloud":
         return replace(self, points=self.points[rows], normals=None if self.normals is None else self.normals[rows])

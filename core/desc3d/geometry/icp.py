@@ -1,57 +1,200 @@
-"""Point-to-plane ICP."""
+"""Point-to-plane ICP, for one pose or for many at once."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from desc3d.geometry.cloud import Points
-from desc3d.geometry.poses import make_pose, move
+from desc3d.compute import kernel, launch
+from desc3d.geometry.cloud import Indices, Points
 from desc3d.geometry.scan import Scan
+from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest, placed, row_of, with_normals
+from desc3d.geometry.vectors import add, cross, dot, scaled
 
-_SAMPLE = 3000
-# How far a point may be from its partner, in support radii, round by round.
-_REACHES = (0.25, 0.1)
-_ITERATIONS = 12
-_CONVERGED = 1e-3
+# In support radii: the voxel of a scan's outline, and the reach of its normals and searches.
+OUTLINE_VOXEL, _OUTLINE_REACH = 0.125, 0.3
+# The least reach among all of a scan's points, and how near a point must be to lie on a scan.
+_FINE_REACH, _TOUCHING = 0.14, 0.1
+_SAMPLE = 2000
+# Residuals this many times the typical one weigh a quarter.
+_SPREAD = 4.0
+
+
+class Fit(NamedTuple):
+    """Of H poses: the (H, 4, 4) `poses`, the (H,) `noise` along the normals, and their (H, 6) `stiffness`.
+
+    That is how firmly the shared surfaces resist each of six motions, the easiest first: about 0 if they can slide
+    or spin, and for the first at most 1/3.
+    """
+
+    poses: Points
+    noise: Points
+    stiffness: Points
+
+    def rows(self, rows: Indices) -> "Fit":
+        return Fit(self.poses[rows], self.noise[rows], self.stiffness[rows])
+
+
+def _icp(
+    points: Points,
+    surface: Surface,
+    poses: Points,
+    sample: int,
+    iterations: int,
+    settled: float,
+    damping: float,
+    quietest: float,
+) -> Fit:
+    """Move `sample` of the (N, 3) points that are near the surface onto it, from each of the (H, 4, 4) poses.
+
+    The worse a point fits its plane, the less it weighs. A pose stops once its step is shorter than `settled`.
+    Motions less stiff than `damping` are held back, and the noise is taken to be at least `quietest`.
+    """
+    poses, count = poses.copy(), len(poses)
+    rows, frames = np.full((count, sample), -1, np.int64), np.zeros((count, 4))
+    launch(_near_rows, count, points, surface, poses, rows, frames, grain=8)
+    noise, hessians, moving = np.full(count, surface.reach / 2 / _SPREAD), np.zeros((count, 6, 6)), np.arange(count)
+    for _ in range(iterations):
+        sums = np.zeros((len(moving), 7, 7))
+        launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, noise, sums, grain=8)
+        hessians[moving] = sums[:, :6, :6]
+        noise[moving] = np.clip(np.sqrt(sums[:, 6, 6]), np.maximum(noise[moving] / 3, quietest), noise[moving])
+        steps = np.linalg.solve(sums[:, :6, :6] + damping * np.eye(6), sums[:, :6, 6:])[..., 0]
+        centres, change = frames[moving, :3], np.tile(np.eye(4), (len(moving), 1, 1))
+        change[:, :3, :3] = Rotation.from_rotvec(steps[:, :3] / frames[moving, 3:]).as_matrix()
+        change[:, :3, 3] = centres + steps[:, 3:] - np.einsum("hij,hj->hi", change[:, :3, :3], centres)
+        poses[moving] = change @ poses[moving]
+        if not len(moving := moving[np.linalg.norm(steps, axis=1) > settled]):
+            break
+    return Fit(poses, noise, np.linalg.eigvalsh(hessians).clip(0))
+
+
+def outline(scan: Scan) -> Surface:
+    """The scan thinned to a few thousand points, with all normals."""
+    return scan.derived("outline", lambda own: with_normals(make_surface(own.thinned(OUTLINE_VOXEL), _OUTLINE_REACH)))
+
+
+def settle(source: Scan, target: Scan, poses: Points, sample: int = 300, iterations: int = 6) -> Fit:
+    """(H, 4, 4) rough poses between two scans' own units, after ICP on their outlines."""
+    grips = source.derived("grips", _grips)
+    return _icp(grips, outline(target), poses, sample, iterations, settled=0.005, damping=0.002, quietest=0.02)
+
+
+def _grips(scan: Scan) -> Points:
+    """The outline's points, with the most bent ones four times over. Planes alone would not hold a pose."""
+    surface = outline(scan)
+    return np.repeat(
+        surface.points, np.where(surface.bends > np.sort(surface.bends)[-len(surface.bends) // 4], 4, 1), 0
+    )
+
+
+def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
+    """Improve a pose between two scans' own units, down to their noise. Also returns its least stiffness."""
+    rough = settle(source, target, pose[None], 800, 20)
+    fit = _icp(
+        _spread(source, 8 * _SAMPLE),
+        _fine(target),
+        rough.poses,
+        _SAMPLE,
+        12,
+        settled=5e-4,
+        damping=3e-4,
+        quietest=0.002,
+    )
+    return fit.poses[0], float(fit.stiffness[0, 0])
 
 
 def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
     """The share of the source that the pose puts on the target."""
-    return float(
-        np.isfinite(target.tree.query(move(_sample(source), pose), distance_upper_bound=_REACHES[-1])[0]).mean()
-    )
+    points = _spread(source, _SAMPLE // 2)
+    return _count_near(points, _fine(target), pose, _TOUCHING) / len(points)
 
 
-def _sample(scan: Scan) -> Points:
-    return scan.points[:: -(-len(scan.points) // _SAMPLE)]
+def _fine(scan: Scan) -> Surface:
+    def make(own: Scan) -> Surface:  # a normal needs as many neighbours as in the outline
+        reach = _OUTLINE_REACH * math.sqrt(len(outline(own).points) / len(own.points))
+        return make_surface(own.points, max(reach, _FINE_REACH))
+
+    return scan.derived("fine", make)
 
 
-def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
-    """Improve a pose between two scans' own units. The worse a point fits its plane, the less it weighs.
+def _spread(scan: Scan, most: int) -> Points:
+    return np.ascontiguousarray(scan.points[:: -(-len(scan.points) // most)])
 
-    Also returns how firmly the shared surfaces resist the easiest motion: about 0 if they can slide or spin, and at
-    most 1/3.
+
+@kernel
+def _count_near(points: Points, surface: Surface, pose: Points, reach: float) -> int:
+    count = 0
+    for i in range(len(points)):
+        count += nearest(surface, placed(pose, row_of(points, i)), reach) >= 0
+    return count
+
+
+@kernel
+def _near_rows(
+    first: int, last: int, points: Points, surface: Surface, poses: Points, rows: Indices, frames: Points
+) -> None:
+    """For each pose, points that land near the surface, and their centroid and extent there.
+
+    About that centroid and in units of that extent, turning and shifting are comparable.
     """
-    points, stiffness = _sample(source), 0.0
-    for reach in _REACHES:
-        for _ in range(_ITERATIONS):
-            moved = move(points, pose)
-            distances, nearest = target.tree.query(moved, distance_upper_bound=reach)
-            near = np.isfinite(distances)
-            if near.sum() < 6:
-                return pose, 0.0
-            moved, normals = moved[near], target.normals[nearest[near]].astype(np.float64)
-            residuals = np.einsum("ij,ij->i", target.points[nearest[near]] - moved, normals)
-            weights = 1 / (1 + (3 * residuals / reach) ** 2) ** 2
-            # About the centroid and in units of the extent, turning and shifting are comparable.
-            centre = moved.mean(0)
-            extent = max(float(np.sqrt(np.mean(np.sum((moved - centre) ** 2, 1)))), reach)
-            jacobian = np.hstack([np.cross((moved - centre) / extent, normals), normals])
-            weighted = jacobian.T * (weights / weights.sum())
-            hessian = weighted @ jacobian
-            step = np.linalg.solve(hessian + 1e-4 * np.eye(6), weighted @ residuals)
-            turn = Rotation.from_rotvec(step[:3] / extent).as_matrix()
-            pose = make_pose(turn, centre + step[3:] - turn @ centre) @ pose
-            stiffness = float(np.linalg.eigvalsh(hessian)[0])
-            if np.linalg.norm(step) < _CONVERGED:
+    count, golden = len(points), int(0.618 * len(points)) + 1
+    while math.gcd(golden, count) > 1:
+        golden += 1
+    for h in range(first, last):
+        pose, found, sums, squares = poses[h], 0, (0.0, 0.0, 0.0), 0.0
+        for step in range(count):
+            i = step * golden % count  # spread evenly, wherever it stops
+            place = placed(pose, row_of(points, i))
+            if nearest(surface, place, surface.reach) >= 0:
+                rows[h, found], sums, squares = i, add(sums, place, 1.0), squares + dot(place, place)
+                found += 1
+                if found == rows.shape[1]:
+                    break
+        centre = scaled(sums, 1 / max(found, 1))
+        frames[h, 0], frames[h, 1], frames[h, 2] = centre
+        frames[h, 3] = math.sqrt(max(squares / max(found, 1) - dot(centre, centre), surface.reach**2))
+
+
+@kernel
+def _normal_equations(
+    first: int,
+    last: int,
+    moving: Indices,
+    points: Points,
+    surface: Surface,
+    poses: Points,
+    rows: Indices,
+    frames: Points,
+    noise: Points,
+    sums: Points,
+) -> None:
+    """The weighted mean of v v^T, where v is a point's Jacobian followed by its residual."""
+    terms = np.empty((7, rows.shape[1]))
+    for k in range(first, last):
+        h = moving[k]
+        pose, centre, extent, used, total = poses[h], row_of(frames, h), frames[h, 3], 0, 0.0
+        for i in rows[h]:
+            if i < 0:
                 break
-    return pose, stiffness
+            place = placed(pose, row_of(points, i))
+            partner = nearest(surface, place, surface.reach)
+            if partner < 0:
+                continue
+            if surface.bends[partner] < 0:
+                fit_normal(surface, partner)
+            normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), place, -1.0)
+            residual = dot(offset, normal)
+            # Beyond a scan's rim the partner lies to one side, and its plane says little.
+            root = (1 - dot(offset, offset) / surface.reach**2) / (1 + (residual / (_SPREAD * noise[h])) ** 2)
+            lever = scaled(cross(add(place, centre, -1.0), normal), root / extent)
+            terms[0, used], terms[1, used], terms[2, used] = lever
+            terms[3, used], terms[4, used], terms[5, used] = scaled(normal, root)
+            terms[6, used], total, used = root * residual, total + root * root * dot(normal, normal), used + 1
+        for a in range(7 if used >= 6 and total > 0 else 0):
+            for b in range(a + 1):
+                product = 0.0
+                for i in range(np.uint64(used)):
+                    product += terms[a, i] * terms[b, i]
+                sums[k, a, b] = sums[k, b, a] = product / total

@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desc3d.compute import kernel, launch
+from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, sorted_cells
 from desc3d.geometry.cloud import Floats, Indices, Points
-from desc3d.geometry.voxels import cell_keys, cell_of, key_of
 
-_CELL = 0.5
 # Within a cell, points are sorted along this direction, so that nothing depends on their order in the file.
 _SLANT = np.sqrt([1.0, 2.0, 3.0])
 
@@ -40,21 +39,20 @@ class Neighbours:
 
 
 class Grid:
-    """Points sorted by cell, for searches whose radius is about 1. `points` is (N, 3), in the new order."""
+    """Points sorted by cell, for searches that reach about two cells. `points` is (N, 3), in the new order."""
 
-    def __init__(self, points: Points) -> None:
-        keys = cell_keys(points, _CELL)
-        order = np.lexsort((points @ _SLANT, keys))
-        self.points = points[order]
+    def __init__(self, points: Points, cell: float = 0.5) -> None:
+        self._cell = cell
+        self._keys, cells = sorted_cells(cell_keys(points, cell))
+        order, self._firsts = grouped(cells, len(self._keys), np.argsort(points @ _SLANT))
+        self.points = points.take(order, 0)
         self._coordinates = np.ascontiguousarray(self.points.T, np.float32)
-        self._keys, firsts = np.unique(keys[order], return_index=True)
-        self._firsts = np.append(firsts, len(points))
 
     def within(self, centres: Floats, radius: float) -> Neighbours:
         """The points at most `radius` from each of the (K, 3) centres, including any at the centre itself."""
         count = len(centres)
-        spans = np.zeros((count, (int(2 * radius / _CELL) + 2) ** 2, 2), np.int64)
-        launch(_find_spans, count, self._keys, self._firsts, centres, float(radius), spans, grain=512)
+        spans = np.zeros((count, (int(2 * radius / self._cell) + 2) ** 2, 2), np.int64)
+        launch(_find_spans, count, self._keys, self._firsts, centres, float(radius), self._cell, spans, grain=512)
         edges = np.append(0, (spans[..., 1] - spans[..., 0]).sum(1).cumsum())
         columns = edges[-1] + 1  # the spare one is where an empty last patch starts
         offsets, index = np.empty((3, columns), np.float32), np.empty(columns, np.uint32)
@@ -76,12 +74,12 @@ def _first_not_below(keys: Indices, key: int) -> int:
 
 @kernel
 def _find_spans(
-    first: int, last: int, keys: Indices, firsts: Indices, centres: Floats, radius: float, spans: Indices
+    first: int, last: int, keys: Indices, firsts: Indices, centres: Floats, radius: float, cell: float, spans: Indices
 ) -> None:
     """For each column of cells that a ball touches, the run of sorted points that it may hold."""
-    reach = radius / _CELL
+    reach = radius / cell
     for k in range(first, last):
-        x, y, z = centres[k, 0] / _CELL, centres[k, 1] / _CELL, centres[k, 2] / _CELL
+        x, y, z = centres[k, 0] / cell, centres[k, 1] / cell, centres[k, 2] / cell
         own_x, own_y = cell_of(x), cell_of(y)
         span = 0
         for i in range(cell_of(x - reach), cell_of(x + reach) + 1):

@@ -32,10 +32,21 @@ def random_rotation(rng: np.random.Generator) -> Points:
 
 def fit_pose(source: Points, target: Points) -> Points:
     """The least-squares pose that takes (N, 3) source points to their targets."""
-    source_mean, target_mean = source.mean(0), target.mean(0)
-    u, _, vt = np.linalg.svd((target - target_mean).T @ (source - source_mean))
-    rotation = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
-    return make_pose(rotation, target_mean - rotation @ source_mean)
+    here, there = source.mean(0), target.mean(0)
+    moments = make_pose((target - there).T @ (source - here))
+    rotation = poses_from_moments(moments[None])[0, :3, :3]
+    return make_pose(rotation, there - rotation @ here)
+
+
+def poses_from_moments(moments: Points) -> Points:
+    """(H, 4, 4) least-squares poses, from each one's weighted sum of (target, 1) (source, 1)^T."""
+    means = moments / np.maximum(moments[:, 3:, 3:], 1e-30)
+    u, _, vt = np.linalg.svd(means[:, :3, :3] - means[:, :3, 3:] * means[:, 3:, :3])
+    u[:, :, 2] *= np.sign(np.linalg.det(u @ vt))[:, None]
+    poses = np.tile(np.eye(4), (len(moments), 1, 1))
+    poses[:, :3, :3] = u @ vt
+    poses[:, :3, 3:] = means[:, :3, 3:] - poses[:, :3, :3] @ means[:, 3, :3, None]
+    return poses
 
 
 def pose_error(estimate: Points, truth: Points, at: Points) -> tuple[float, float]:

@@ -9,11 +9,11 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from scipy.spatial import KDTree
 
-from desc3d.geometry.cloud import Cloud, Floats, Points
+from desc3d.geometry.cloud import Cloud, Floats, Indices, Points
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals, signs_from
 from desc3d.geometry.sensor import locate_sensor
-from desc3d.geometry.voxels import thin
+from desc3d.geometry.voxels import in_frame, middle, own_frame, own_keys, thin, without_pile
 
 Derived = TypeVar("Derived")
 
@@ -30,10 +30,11 @@ class Scan:
     def __init__(self, cloud: Cloud | Points, radius: float, voxel: float) -> None:
         self.cloud = cloud if isinstance(cloud, Cloud) else Cloud(cloud)
         self.radius = radius
-        self.centre = np.median(self.cloud.points, axis=0)
-        local = self.to_local(self.cloud.points)
+        points = without_pile(self.cloud.points)
+        self.centre = middle(points)
+        local = self.to_local(points)
         if voxel:
-            centroids, counts = thin(local, voxel)
+            centroids, counts = thin(local, voxel, in_frame(local, *own_frame(local)))
             local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
         self.grid = Grid(local)
         self.points = self.grid.points
@@ -68,6 +69,22 @@ class Scan:
         normals[np.einsum("ij,ij->i", normals, sensor - self.points) < 0] *= -1
         return normals
 
+    @cached_property
+    def _frame(self) -> tuple[Points, Points]:
+        return own_frame(self.points)
+
+    @cached_property
+    def _upright(self) -> Points:
+        return in_frame(self.points, *self._frame)
+
+    def own_keys(self, places: Points, voxel: float) -> Indices:
+        """A key for the voxel of each of the (K, 3) places, on a grid that moves with the scan."""
+        return own_keys(in_frame(places, *self._frame), voxel)
+
+    def thinned(self, voxel: float) -> Points:
+        """The centroids of its points in voxels of this size, in radii. They are the same in any pose."""
+        return self.derived(("thinned", voxel), lambda scan: thin(scan.points, voxel, scan._upright)[0])
+
     def derived(self, key: Hashable, make: Callable[["Scan"], Derived]) -> Derived:
         """Something that a stage works out from the points once, and finds again under `key`."""
         if key not in self._derived:
@@ -88,7 +105,7 @@ class Patches:
     scan: Scan
     centres: Floats
     frames: Floats | None = None
-    _found: dict[float, Neighbours] = field(default_factory=dict, repr=False)
+    _found: dict[Hashable, Neighbours] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -99,3 +116,10 @@ class Patches:
             self._found[radius] = self.scan.grid.within(self.centres, radius)
         found = self._found[radius]
         return found if self.frames is None else found.turned(self.frames)
+
+    def thinned_within(self, radius: float, voxel: float) -> Neighbours:
+        """Each keypoint's neighbours among `scan.thinned(voxel)`, in the scan's axes whatever its frame."""
+        if (key := (radius, voxel)) not in self._found:
+            grid = self.scan.derived(key, lambda scan: Grid(scan.thinned(voxel), radius / 2))
+            self._found[key] = grid.within(self.centres, radius)
+        return self._found[key]

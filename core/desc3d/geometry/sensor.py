@@ -6,7 +6,7 @@ import numpy as np
 
 from desc3d.compute import kernel, launch
 from desc3d.geometry.cloud import Floats, Points
-from desc3d.geometry.vectors import dot
+from desc3d.geometry.vectors import Vector, dot
 
 _SAMPLE = 3000
 _PIXELS = 96  # along each face of a cube map
@@ -22,8 +22,8 @@ _MARGIN_INSIDE = 0.4
 _BULGE_COST, _MOST_BULGE = 0.2, 0.5
 
 
-def locate_sensor(points: Points, normals: Floats, origin: Points, stated: bool) -> Points:
-    """`origin`, if the (N, 3) points could have been seen from there, and otherwise the likeliest place.
+def locate_sensor(points: Points, normals: Floats, origin: Points | None, stated: bool) -> Points:
+    """`origin`, if given and the (N, 3) points could have been seen from there, and otherwise the likeliest place.
 
     An origin that the file `stated` is doubted less, but still checked: tools move clouds and leave it behind.
     From the true place, few points hide behind others, few surfaces are seen edge-on, and the scan is usually
@@ -35,7 +35,7 @@ def locate_sensor(points: Points, normals: Floats, origin: Points, stated: bool)
     distances = np.linalg.norm(points - centroid, axis=1)
     # Strays must not set the extent.
     extent = float(np.sqrt(np.mean(np.minimum(distances, 5 * np.median(distances)) ** 2))) or 1.0
-    points, away = (points - centroid) / extent, (origin - centroid) / extent
+    points = (points - centroid) / extent
     outwards = normals * np.sign(np.sum(normals * (points - points.mean(0)), 1))[:, None]
 
     def misfit(places: Points) -> Points:
@@ -44,12 +44,15 @@ def locate_sensor(points: Points, normals: Floats, origin: Points, stated: bool)
         bulge = np.sign(places @ outwards.T - np.sum(outwards * points, 1)).mean(1)
         return np.asarray(scores + _BULGE_COST * bulge.clip(-_MOST_BULGE, _MOST_BULGE))
 
+    places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])
+    if origin is None:
+        return np.asarray(centroid + extent * places[misfit(places).argmin()])
+    away = (origin - centroid) / extent
     distance = np.linalg.norm(away)
     margin = _MARGIN_INSIDE if stated or distance < 0.5 else _MARGIN
     excess = misfit(away[None])[0] - margin if distance < (_FURTHEST_STATED if stated else _FURTHEST) else math.inf
     if excess <= -_BULGE_COST * _MOST_BULGE:
         return origin
-    places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])
     scores = misfit(places)
     return origin if excess <= scores.min() else centroid + extent * places[scores.argmin()]
 
@@ -59,6 +62,19 @@ def spread_directions(count: int) -> Points:
     steps = np.arange(count) + 0.5
     z, angle = 1 - 2 * steps / count, np.pi * (3 - math.sqrt(5)) * steps
     return np.stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z], 1)
+
+
+@kernel
+def cube_pixel(ray: Vector, pixels: int) -> tuple[int, int, int]:
+    """The face, row and column at which a ray leaves a cube map."""
+    x, y, z = ray
+    if abs(x) >= max(abs(y), abs(z)):
+        axis, ahead, across, up = 0, x, y, z
+    else:
+        axis, ahead, across, up = (2, z, x, y) if abs(z) > abs(y) else (1, y, z, x)
+    scale = 1 / (abs(ahead) + 1e-9)
+    row, column = int((across * scale + 1) * pixels / 2), int((up * scale + 1) * pixels / 2)
+    return 2 * axis + int(ahead < 0), min(row, pixels - 1), min(column, pixels - 1)
 
 
 @kernel
@@ -73,10 +89,8 @@ def _misfit(first: int, last: int, points: Points, normals: Floats, places: Poin
             ray = points[i, 0] - places[k, 0], points[i, 1] - places[k, 1], points[i, 2] - places[k, 2]
             ranges[i] = math.sqrt(dot(ray, ray)) + 1e-9
             total += abs(dot(ray, (normals[i, 0], normals[i, 1], normals[i, 2]))) < 0.2 * ranges[i]
-            axis = 0 if abs(ray[0]) >= max(abs(ray[1]), abs(ray[2])) else 1 + int(abs(ray[2]) > abs(ray[1]))
-            pixel = 2 * axis + int(ray[axis] < 0)
-            for across in (ray[(axis + 1) % 3], ray[(axis + 2) % 3]):
-                pixel = pixel * _PIXELS + min(int((across / (abs(ray[axis]) + 1e-9) + 1) * _PIXELS / 2), _PIXELS - 1)
+            face, row, column = cube_pixel(ray, _PIXELS)
+            pixel = (face * _PIXELS + row) * _PIXELS + column
             pixels[i], nearest[pixel] = pixel, min(nearest[pixel], ranges[i])
         for i in range(len(points)):
             total += (ranges[i] * (1 - 6 / _PIXELS) - nearest[pixels[i]] > 0.08) + 0.03 * math.log(ranges[i])

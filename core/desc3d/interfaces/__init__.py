@@ -1,19 +1,38 @@
 """The classes that a plugin builds on."""
 
 from desc3d.errors import InputError, MismatchError
-from desc3d.interfaces.around import Dataset, Importer, Matches, Pair, Scene, Solver
+from desc3d.interfaces.around import Dataset, Importer, Pair, Scene
 from desc3d.interfaces.batch import Batch, Needs
-from desc3d.interfaces.component import Component, Group, Stage
+from desc3d.interfaces.component import Component, Group, Settings, Stage
 from desc3d.interfaces.detectors import Detector, Ranking, Scorer
+from desc3d.interfaces.looks import (
+    AMBIGUOUS,
+    NO_OVERLAP,
+    NO_POSE,
+    SLIDING,
+    TOLERANCE,
+    Described,
+    Look,
+    Matches,
+    Pass,
+    Verdict,
+)
 from desc3d.interfaces.orienter import Orienter
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
+from desc3d.interfaces.solvers import LearnedSolver, Solver
 from desc3d.interfaces.stages import Decoder, Encoder, Head, Loss, Pooler, Representation
 
 __all__ = [
+    "AMBIGUOUS",
+    "NO_OVERLAP",
+    "NO_POSE",
+    "SLIDING",
+    "TOLERANCE",
     "Batch",
     "Component",
     "Dataset",
     "Decoder",
+    "Described",
     "Detector",
     "Encoder",
     "Flow",
@@ -22,19 +41,24 @@ __all__ = [
     "Importer",
     "InputError",
     "Layout",
+    "LearnedSolver",
+    "Look",
     "Loss",
     "Matches",
     "MismatchError",
     "Needs",
     "Orienter",
     "Pair",
+    "Pass",
     "Pooler",
     "Port",
     "Ranking",
     "Representation",
     "Scene",
     "Scorer",
+    "Settings",
     "Solver",
     "Stage",
+    "Verdict",
     "Wiring",
 ]

@@ -1,45 +1,15 @@
-"""The components around a pipeline: where poses, training data and others' weights come from."""
+"""The components around a pipeline: where training data and others' weights come from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 from torch import Tensor
 
 from desc3d.files import read
-from desc3d.geometry import Cloud, Floats, Indices, Points
+from desc3d.geometry import Cloud, Indices, Points
 from desc3d.interfaces.component import Component
-
-
-@dataclass(frozen=True)
-class Matches:
-    """M putative matches, best first, in support radii: (M, 3) points and (M, 3, 3) frames on each side."""
-
-    source: Points
-    target: Points
-    source_frames: Floats
-    target_frames: Floats
-
-    def __len__(self) -> int:
-        return len(self.source)
-
-    def __getitem__(self, rows: Any) -> "Matches":
-        return Matches(self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows])
-
-
-class Solver(Component):
-    """Finds the pose that most matches agree with."""
-
-    kind = "solver"
-
-    def __init__(self, config: Any) -> None:
-        self.config = config
-
-    def solve(self, matches: Matches, tolerance: float, rng: np.random.Generator) -> Points | None:
-        """A (4, 4) pose, source -> target, or None. A match agrees if it ends within `tolerance`."""
-        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)

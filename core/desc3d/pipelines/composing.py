@@ -15,7 +15,7 @@ from desc3d.compute import pick_device
 from desc3d.errors import InputError
 from desc3d.pipelines.memory import check_memory
 from desc3d.pipelines.modelfile import Model, read_model
-from desc3d.pipelines.pipeline import Pipeline
+from desc3d.pipelines.pipeline import Pipeline, split_weights
 from desc3d.pipelines.plan import Part, Plan, part_for, resolve, same_role
 from desc3d.pipelines.spec import Spec, Use, read_spec, validated
 from desc3d.registry import STAGE_KINDS
@@ -73,8 +73,11 @@ def build(plan: Plan, device: Device, name: str | None = None, model: Model | No
     check_memory(plan, chosen)
     pipeline = Pipeline(plan, name)
     if model:
+        weights = model.weights
+        if model.spec.solver and model.spec.solver.name != plan.solver.name:
+            weights = split_weights(weights)[0] | split_weights(pipeline.state_dict())[1]
         try:
-            pipeline.load_state_dict(model.weights)
+            pipeline.load_state_dict(weights)
         except RuntimeError as error:
             raise InputError(f"{name}: its weights do not fit its spec: {' '.join(str(error).split())}") from error
         pipeline.ready, pipeline.provenance, pipeline.file = True, model.provenance, model.file

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import has_bfloat16, side_by_side
+from desc3d.compute import has_bfloat16, side_by_side, thread_count
 from desc3d.errors import InputError
 from desc3d.geometry import Floats, Patches, Scan
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
@@ -70,13 +70,13 @@ class Pipeline(nn.Module):
         return self
 
     def fingerprint(self) -> str:
-        """A digest of the stages' settings and of all weights."""
+        """A digest of the stages' settings and of all weights but the solver's."""
         # Defaults are left out, so that a parameter added by a later release does not change the digest.
         stages = [(part.name, part.config.model_dump_json(exclude_defaults=True)) for part in self.plan.stages]
-        digest = hashlib.sha256(repr((stages, self.spec.voxel)).encode())
-        for tensor in self.state_dict().values():
-            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
-        return digest.hexdigest()
+        return _digest((stages, self.spec.voxel), split_weights(self.state_dict())[0].values())
+
+    def solver_fingerprint(self) -> str:
+        return _digest(self.spec.solver, split_weights(self.state_dict())[1].values())
 
     def components(self) -> Iterator[Stage]:
         """The stages, then the losses."""
@@ -112,20 +112,25 @@ class Pipeline(nn.Module):
         arrays = {name: np.empty((count, *shapes[name]), np.float32) for name in fields if name in shapes}
         valid = np.empty(count, np.bool_)
         chunk = min(_CHUNK, max(1, _CHUNK_BYTES // bytes_per_keypoint(self.plan)))
+        grain = max(1, chunk // 16)
 
         @torch.no_grad()
         def fill(rows: slice) -> None:
-            batch = self(Batch([Patches(scan, centres[rows])], self.device), arrays)
-            valid[rows] = batch.valid.cpu().numpy()
+            own = centres[rows]
+            # oneDNN compiles its products anew for each size, so the last batch is padded to one of a few.
+            padded = np.resize(own, (-(-len(own) // grain) * grain, 3))
+            batch = self(Batch([Patches(scan, padded)], self.device), arrays)
+            valid[rows] = batch.valid[: len(own)].cpu().numpy()
             for name, array in arrays.items():
-                array[rows] = batch[name].cpu().numpy()
+                array[rows] = batch[name][: len(own)].cpu().numpy()
 
         was_training = self.training
         try:
             self.eval()
-            if count:
-                fill(slice(0, 1))  # alone, since it makes the stages prepare the scan, with all threads
-            side_by_side(fill, [slice(start, start + chunk) for start in range(1, count, chunk)])
+            ahead = grain if count and thread_count() > 1 else 0
+            if ahead:
+                fill(slice(0, ahead))  # alone, since it makes the stages prepare the scan, with all threads
+            side_by_side(fill, [slice(start, start + chunk) for start in range(ahead, count, chunk)])
         finally:
             self.train(was_training)
         return {**arrays, "valid": valid}
@@ -149,6 +154,19 @@ class Pipeline(nn.Module):
         representation = next(stage for stage in self.components() if isinstance(stage, Representation))
         size = batch["decoded"].shape[1]
         return batch.join([representation.target(patches, size) for patches in batch.patches])
+
+
+def split_weights(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """A state dict's tensors of the stages and losses, and those of the solver."""
+    solver = {name: tensor for name, tensor in weights.items() if name.startswith("solver.")}
+    return {name: tensor for name, tensor in weights.items() if name not in solver}, solver
+
+
+def _digest(settings: object, tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256(repr(settings).encode())
+    for tensor in tensors:
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _build(parts: Iterable[Part]) -> nn.ModuleDict:

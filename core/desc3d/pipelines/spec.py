@@ -42,19 +42,31 @@ class Use(Settings):
         return {self.name: self.parameters} if self.parameters else self.name
 
 
+class FineTuning(Settings):
+    """What differs when training starts from trained weights."""
+
+    steps: int | None = Field(None, ge=1)
+    learning_rate: float | None = Field(None, gt=0)
+    validate_every: int | None = Field(None, ge=1)
+
+
 class Training(Settings):
     steps: int = Field(3000, ge=1)
     batch: int | None = Field(None, ge=1, description="patches, pairs or shapes, as the losses need")
     sources: int = Field(4, ge=1, le=16, description="the scans, or pairs of scans, that a batch draws on")
     points: int = Field(2048, ge=32, le=2**16, description="the keypoints drawn from each whole shape")
     crop: float = Field(0.0, ge=0, le=1, description="the chance that a scan of a pair has a side cut off")
+    draws: int = Field(512, ge=1, description="the keypoints drawn, on average, for each scan or pair that is prepared")
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(3e-3, gt=0)
     weight_decay: float = Field(0.0, ge=0)
     clip: float | None = Field(None, gt=0, description="the longest that a parameter group's gradient may be")
     schedule: Literal["cosine", "steps"] = "cosine"
     decay: float = Field(0.7, gt=0, le=1, description="the factor of the `steps` schedule")
     decay_every: int = Field(4000, ge=1)
+    solver_pairs: float = Field(0.05, ge=0, le=100, description="pairs that a learned solver studies, for each step")
     validate_every: int = Field(250, ge=1)
+    fine_tuning: FineTuning = FineTuning()
     seed: int = Field(0, ge=0, lt=2**63)
 
 

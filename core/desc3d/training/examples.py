@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from desc3d.files import usable
-from desc3d.geometry import Cloud, Floats, Scan, make_pose, move, pick_radius, random_rotation
+from desc3d.geometry import Cloud, Floats, Points, Scan, make_pose, move, pick_radius, random_rotation
 from desc3d.interfaces import Needs, Scene
 from desc3d.pipelines import Spec
 
@@ -26,13 +26,16 @@ class Example:
     places: tuple[Floats, ...]
 
 
-def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generator) -> Example:
-    pose = np.eye(4)
-    if needs == Needs.PAIRS and scene.pairs:
+def clouds_of(scene: Scene, paired: bool, rng: np.random.Generator) -> tuple[list[Cloud], Points]:
+    """A pair's source and target with the pose between them, if one is wanted and known. Otherwise one scan."""
+    if paired and scene.pairs:
         pair = scene.pairs[int(rng.integers(len(scene.pairs)))]
-        clouds, pose = [usable(scene.cloud(pair.source)), usable(scene.cloud(pair.target))], pair.pose
-    else:
-        clouds = [usable(scene.cloud(list(scene.scans)[rng.integers(len(scene.scans))]))]
+        return [usable(scene.cloud(pair.source)), usable(scene.cloud(pair.target))], pair.pose
+    return [usable(scene.cloud(list(scene.scans)[rng.integers(len(scene.scans))]))], np.eye(4)
+
+
+def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generator) -> Example:
+    clouds, pose = clouds_of(scene, needs == Needs.PAIRS, rng)
     radius = spec.radius if isinstance(spec.radius, float) else pick_radius(clouds)
     if needs == Needs.SHAPES:  # shapes keep their pose, which a loss may rely on
         scan = Scan(clouds[0], radius, spec.voxel)
@@ -41,9 +44,9 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
 
     radius *= float(np.exp(rng.uniform(*np.log(_SCALES))))
     if needs == Needs.PAIRS and not scene.pairs:
-        clouds = _two_views(clouds[0], radius, rng)
+        clouds = two_views(clouds[0], radius, rng)
     if needs == Needs.PAIRS and spec.train.crop:
-        clouds = [_cropped(cloud, rng) if rng.random() < spec.train.crop else cloud for cloud in clouds]
+        clouds = [cropped(cloud, rng) if rng.random() < spec.train.crop else cloud for cloud in clouds]
     mirror = rng.choice([-1.0, 1.0])
     turns = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
     scans = [Scan(cloud.moved(turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)]
@@ -60,13 +63,13 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
     return Example((source, target), (places[seen].astype(np.float32), partners.astype(np.float32)))
 
 
-def _cropped(cloud: Cloud, rng: np.random.Generator) -> Cloud:
+def cropped(cloud: Cloud, rng: np.random.Generator) -> Cloud:
     """What lies to one side of a random plane. Patches at the cut lack context, as where scans barely overlap."""
     height = cloud.points @ rng.normal(size=3)
     return cloud.subset(height <= np.quantile(height, rng.uniform(_LEAST_KEPT, 1)))
 
 
-def _two_views(cloud: Cloud, radius: float, rng: np.random.Generator) -> list[Cloud]:
+def two_views(cloud: Cloud, radius: float, rng: np.random.Generator) -> list[Cloud]:
     """Stand-ins for two scans of one place: other points, other noise, and each with a side cut off."""
 
     def view() -> Cloud:

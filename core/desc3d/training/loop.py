@@ -14,22 +14,26 @@ from filelock import FileLock, Timeout
 from rich.progress import Progress
 from tensorboardX import SummaryWriter
 
+from desc3d.compute import keep_freed_memory
 from desc3d.datasets import Data, dataset_name, open_dataset, survey
 from desc3d.errors import InputError
 from desc3d.files import check_output, write_atomically
-from desc3d.interfaces import Needs
+from desc3d.interfaces import Dataset, LearnedSolver, Needs
 from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
 from desc3d.pipelines.memory import check_memory
 from desc3d.pipelines.modelfile import check_model_name
 from desc3d.pipelines.plan import resolve
 from desc3d.pipelines.spec import validated
 from desc3d.progress import progress_bar
+from desc3d.training.cases import fit_solver
 from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.sampling import Sampler
 
 _CHECKPOINT_SECONDS = 15
 _VALIDATION_BATCHES = 6
+# From fewer, a solver would learn a confidence that means nothing.
+_FEWEST_SOLVER_PAIRS = 200
 
 
 def train(
@@ -53,7 +57,7 @@ def train(
     check_model_name(out)
     start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
     check_output(out, force, inputs=[start.file] if start.file else [])
-    learner = with_settings(start, radius, settings)
+    learner = with_settings(start, radius, settings, fine_tune)
     check_memory(learner.plan, learner.device, training=True)
     _check_trainable(learner)
     if fine_tune:
@@ -82,15 +86,31 @@ def train(
         if not run.best.exists():  # taken away since it was written
             run.best_loss = math.inf
             _validate(learner, samplers[1], run)
-        write_atomically(out, run.best.read_bytes(), force)
+        _finish(learner, run, datasets, out, force, fine_tune, bar)
         run.checkpoint.unlink()
         run.best.unlink()
     return compose(out, learner.device)
 
 
-def with_settings(pipeline: Pipeline, radius: float | str | None, settings: dict[str, Any]) -> Pipeline:
+def _finish(
+    learner: Pipeline, run: Run, datasets: list[Dataset], out: Path, force: bool, fine_tune: bool, bar: Progress
+) -> None:
+    """Write the best model, with its solver fitted if that learns. Fine-tuning keeps the solver as it was."""
+    pairs = round(learner.spec.train.solver_pairs * learner.spec.train.steps)
+    if fine_tune or pairs < _FEWEST_SOLVER_PAIRS or not isinstance(learner.solver, LearnedSolver):
+        write_atomically(out, run.best.read_bytes(), force)
+        return
+    best, task = compose(run.best, learner.device), bar.add_task("fitting the solver", total=pairs)
+    fit_solver(best, datasets, pairs, lambda: bar.advance(task))
+    save_model(best, out, force)
+
+
+def with_settings(
+    pipeline: Pipeline, radius: float | str | None, settings: dict[str, Any], fine_tune: bool = False
+) -> Pipeline:
     """The same stages, with fresh weights, and another radius or other training settings where given."""
     written = pipeline.spec.model_dump(mode="json")
+    written["train"] |= pipeline.spec.train.fine_tuning.model_dump(exclude_none=True) if fine_tune else {}
     written["train"] |= {key: value for key, value in settings.items() if value is not None}
     written["radius"] = written["radius"] if radius is None else radius
     plan = resolve(validated(Spec, written, "the options"), pipeline.name, fill=False)
@@ -115,6 +135,7 @@ def _take_steps(
 ) -> None:
     settings = learner.spec.train
     saved = time.monotonic()
+    keep_freed_memory()
     log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10)
     with closing(log):
         task = bar.add_task("training", total=settings.steps, completed=run.step)

@@ -14,9 +14,8 @@ from desc3d.pipelines.plan import Plan
 from desc3d.training.examples import Example, make_example
 
 # Preparing scans is slow and holding all of them is big, so batches draw on a window that slides along
-# an endless list of examples. It moves on by one for every `_DRAWS_PER_EXAMPLE` keypoints.
+# an endless list of examples. It moves on by one for every `train.draws` keypoints.
 _WINDOW = 48
-_DRAWS_PER_EXAMPLE = 512
 # Every tenth scene is held out for validation; of a few scenes, every tenth scan.
 _HELD_OUT = 10
 # Places closer than this, in support radii, count as the same and never as negatives.
@@ -47,7 +46,7 @@ class Sampler:
         if self.held_out:
             indices = step * count + np.arange(count)
         else:
-            newest = count + step * size // _DRAWS_PER_EXAMPLE + min(step, _WINDOW - count)
+            newest = count + step * size // self.plan.spec.train.draws + min(step, _WINDOW - count)
             indices = rng.choice(np.arange(max(newest - _WINDOW, 0), newest), count, replace=False)
         examples = [self._example(int(index)) for index in indices]
         shares = [len(share) for share in np.array_split(np.arange(size), count)]

@@ -6,7 +6,6 @@ from desc3d.geometry import Points, make_pose, move, voxel_centroids
 from desc3d_plugins.datasets.simulated.solids import Solids, about
 
 _COLUMNS, _ROWS = 192, 144
-_VIEWS = 3
 
 
 def look_at(eye: Points, sight: Points) -> Points:
@@ -31,17 +30,19 @@ class Waves:
         return np.asarray(np.sin((points @ self.frequencies + self.phases).astype(np.float32)) @ self.amplitudes)
 
 
-def fragment(solids: Solids, crumple: Waves, camera: Points, rng: np.random.Generator) -> Points:
-    """(N, 3) points from a few views near `camera`, in its frame. `crumple` deforms the soft solids."""
+def fragment(
+    solids: Solids, crumple: Waves, camera: Points, rng: np.random.Generator, views: int = 3, sweep: float = 1.0
+) -> Points:
+    """(N, 3) points from views near `camera`, in its frame. `crumple` deforms soft solids; `sweep` spreads views."""
     half_width = np.tan(np.radians(rng.uniform(27, 34)))
     xs, ys = (np.linspace(-1, 1, count) * half_width * count / _COLUMNS for count in (_COLUMNS, _ROWS))
     rays = np.stack(np.broadcast_arrays(xs, ys[:, None], 1.0), -1)
     reach, noise, steepest = rng.uniform([3.0, 0.0003, 3.0], [4.5, 0.0013, 7.0])
     softness = np.array(solids.softness)
     seen = []
-    for _ in range(_VIEWS):
-        pan, tilt = rng.normal(0, [0.16, 0.11])
-        view = camera @ make_pose(about(1, pan) @ about(0, tilt), rng.normal(0, 0.08, 3))
+    for _ in range(views):
+        pan, tilt = sweep * rng.normal(0, [0.16, 0.11])
+        view = camera @ make_pose(about(1, pan) @ about(0, tilt), sweep * rng.normal(0, 0.08, 3))
         depth, solid = solids.cast(view, xs, ys)
         depth = np.minimum(depth, 2 * reach)
         # The tangent of the angle of incidence. Sensors return nothing at grazing angles, nor across edges.

@@ -8,30 +8,30 @@ from desc3d.geometry import Points, make_pose, random_rotation
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids, about
 
 
-def _at(x: float, y: float, z: float = 0.0, heading: float = 0.0) -> Points:
+def at(x: float, y: float, z: float = 0.0, heading: float = 0.0) -> Points:
     return make_pose(about(2, heading), np.array([x, y, z]))
 
 
 class Room:
     """`solids` fills a room of `size`, whose floor is centred on the origin. `sights` are worth a look."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
+    def __init__(self, rng: np.random.Generator, larger: float = 1.0) -> None:
         self.rng = rng
         self.draw = rng.uniform
         self.solids = Solids()
         self.add = self.solids.add
-        self.size = self.draw([3, 3, 2.4], [6.5, 6.5, 3.1])
+        self.size = self.draw([3, 3, 2.4], [6.5, 6.5, 3.1]) * [larger, larger, larger**0.3]
         self.sights: list[Points] = []
         width, depth, height = self.size
         for z in (-0.05, height + 0.05):
             self.add(BOX, np.eye(4), (0, 0, z), (width, depth, 0.1))
         for side in range(4):
             length, across = (width, depth) if side % 2 == 0 else (depth, width)
-            self._wall(_at(0, 0, 0, side * np.pi / 2) @ _at(0, -across / 2), length)
-        for _ in range(rng.integers(1, 5)):
+            self._wall(at(0, 0, 0, side * np.pi / 2) @ at(0, -across / 2), length)
+        for _ in range(round(rng.integers(1, 5) * larger**2)):
             x, y = self.draw(-0.3, 0.3, 2) * self.size[:2]
             piece = (self._table, self._table, self._chair, self._sofa, self._heap, self._lamp)[rng.integers(6)]
-            pose = _at(x, y, 0, self.draw(0, 2 * np.pi))
+            pose = at(x, y, 0, self.draw(0, 2 * np.pi))
             piece(pose)
             self.sights.append(pose[:3, 3])
 
@@ -56,7 +56,7 @@ class Room:
         )
         x = -length / 2 + self.draw(0.2, 0.9)
         while x < length / 2:
-            place = pose @ _at(x, self.draw(0, 0.12), 0, self.rng.normal(0, 0.05))
+            place = pose @ at(x, self.draw(0, 0.12), 0, self.rng.normal(0, 0.05))
             pieces[self.rng.integers(len(pieces))](place)
             self.sights.append((place @ [0, 0.4, 0, 1])[:3])
             x += self.draw(0.8, 2)
@@ -91,21 +91,21 @@ class Room:
 
     def _table(self, pose: Points) -> None:
         width, depth, height = self.draw([0.5, 0.45, 0.45], [1.9, 1.0, 0.95])
-        pose = pose @ _at(0, depth / 2)
+        pose = pose @ at(0, depth / 2)
         top = CYLINDER if self.draw() < 0.2 else BOX
         self.add(top, pose, (0, 0, height), (width, depth, self.draw(0.025, 0.08)))
         self._legs(pose, width, depth, height)
-        self._clutter(pose @ _at(0, 0, height), width, depth, int(self.rng.integers(8)))
+        self._clutter(pose @ at(0, 0, height), width, depth, int(self.rng.integers(8)))
         if self.draw() < 0.3:  # a screen
-            screen = pose @ _at(self.draw(-0.3, 0.3) * width, -0.2 * depth, height, self.rng.normal(0, 0.3))
+            screen = pose @ at(self.draw(-0.3, 0.3) * width, -0.2 * depth, height, self.rng.normal(0, 0.3))
             self.add(BOX, screen, (0, 0, 0.3), self.draw([0.35, 0.03, 0.25], [0.8, 0.08, 0.45]))
             self.add(BOX, screen, (0, -0.04, 0.1), (0.08, 0.05, 0.2))
         for _ in range(self.rng.integers(3)):
-            self._chair(pose @ _at(self.draw(-0.5, 0.5) * width, depth / 2 + 0.45, 0, self.rng.normal(np.pi, 0.5)))
+            self._chair(pose @ at(self.draw(-0.5, 0.5) * width, depth / 2 + 0.45, 0, self.rng.normal(np.pi, 0.5)))
 
     def _chair(self, pose: Points) -> None:
         width, height, back, padding = self.draw([0.38, 0.4, 0.25, 0.03], [0.6, 0.52, 0.6, 0.12])
-        pose, soft = pose @ _at(0, width / 2), self.draw(0, 0.6)
+        pose, soft = pose @ at(0, width / 2), self.draw(0, 0.6)
         self.add(int(self.rng.choice([BOX, CYLINDER])), pose, (0, 0, height), (width, width, padding), soft=soft)
         self._legs(pose, width, width, height)
         centre = (0, -width / 2, height + back / 2 + self.draw(0, 0.15))
@@ -117,38 +117,38 @@ class Room:
 
     def _cabinet(self, pose: Points) -> None:
         width, depth, height = self.draw([0.4, 0.35, 0.45], [1.8, 0.65, self.rng.choice([1.0, 1.0, 2.1])])
-        pose = pose @ _at(0, depth / 2)
+        pose = pose @ at(0, depth / 2)
         self.add(BOX, pose, (0, 0, height / 2 + 0.04), (width, depth, height - 0.08))
         self.add(BOX, pose, (0, 0, height), (width + 0.04, depth + self.draw(0, 0.1), 0.04))
         for _ in range(self.rng.integers(5)):  # handles and drawers
             centre = self.draw(-0.3, 0.3) * width, depth / 2, self.draw(0.2, 0.9) * height
             self.add(BOX, pose, centre, self.draw([0.05, 0.02, 0.02], [0.4, 0.09, 0.2]))
-        self._clutter(pose @ _at(0, 0, height), width, depth, int(self.rng.integers(7)))
+        self._clutter(pose @ at(0, 0, height), width, depth, int(self.rng.integers(7)))
 
     def _shelves(self, pose: Points) -> None:
         width, depth, height, gap = self.draw([0.6, 0.25, 0.9, 0.28], [1.6, 0.45, 2.1, 0.5])
-        pose = pose @ _at(0, depth / 2)
+        pose = pose @ at(0, depth / 2)
         for x in (-0.5, 0.5):
             self.add(BOX, pose, (x * width, 0, height / 2), (0.03, depth, height))
         for z in np.arange(height, 0, -gap):
             self.add(BOX, pose, (0, 0, z), (width, depth, 0.03))
-            self._clutter(pose @ _at(0, 0, z), width, depth / 2, int(self.rng.integers(5)), 0.85 * gap)
+            self._clutter(pose @ at(0, 0, z), width, depth / 2, int(self.rng.integers(5)), 0.85 * gap)
 
     def _sofa(self, pose: Points) -> None:
         width, depth, seat, back, arm = self.draw([0.7, 0.7, 0.35, 0.7, 0.1], [2.2, 1.0, 0.5, 1.0, 0.28])
-        pose, soft = pose @ _at(0, depth / 2), self.draw(0.3, 1)
+        pose, soft = pose @ at(0, depth / 2), self.draw(0.3, 1)
         self.add(BOX, pose, (0, 0, seat / 2), (width, depth, seat), soft=soft)
         self.add(BOX, pose, (0, 0.12 - depth / 2, back / 2), (width, 0.25, back), about(0, 0.15), soft)
         kind = int(self.rng.choice([BOX, CYLINDER]))
         for x in (-0.5, 0.5):
             self.add(kind, pose, (x * width, 0, seat), (arm, 0.45, depth), about(0, np.pi / 2), soft)
-        self._cushions(pose @ _at(0, -0.15 * depth, seat + 0.12), width)
+        self._cushions(pose @ at(0, -0.15 * depth, seat + 0.12), width)
 
     def _bed(self, pose: Points) -> None:
         width, height = self.draw([0.9, 0.4], [1.9, 0.7])
         self.add(BOX, pose, (0, 1, height / 2), (width, 2, height), soft=self.draw(0.5, 1.3))
         self.add(BOX, pose, (0, 0.03, 0.55), (width + 0.1, 0.07, self.draw(0.8, 1.5)))
-        self._cushions(pose @ _at(0, 0.3, height + 0.08), width)
+        self._cushions(pose @ at(0, 0.3, height + 0.08), width)
 
     def _cushions(self, pose: Points, width: float) -> None:
         for _ in range(self.rng.integers(5)):

@@ -27,11 +27,15 @@ def about(axis: int, angle: float) -> Points:
 
 @dataclass
 class Solids:
-    """Unit solids (a cylinder's axis is z), each with its map into the world and how much it is crumpled."""
+    """Unit solids (a cylinder's axis is z), each with its map into the world and how much it is crumpled.
+
+    Rays get into a porous one, such as foliage, by a random depth whose mean is its `porosity`.
+    """
 
     kinds: list[int] = field(default_factory=list)
     maps: list[Points] = field(default_factory=list)
     softness: list[float] = field(default_factory=list)
+    porosity: list[float] = field(default_factory=list)
 
     def add(
         self,
@@ -41,18 +45,21 @@ class Solids:
         size: ArrayLike,
         turn: Points | None = None,
         soft: float = 0.0,
+        porous: float = 0.0,
     ) -> None:
         """A solid of the full `size`, turned about its `centre`, in the frame of `pose`."""
         linear = (np.eye(3) if turn is None else turn) * (np.asarray(size) / 2)
         self.kinds.append(kind)
         self.maps.append(pose @ make_pose(linear, np.asarray(centre)))
         self.softness.append(soft)
+        self.porosity.append(porous)
 
-    def cast(self, camera: Points, xs: Points, ys: Points) -> tuple[Points, Indices]:
-        """Depth (inf for a miss) and solid at each pixel, whose ray is (xs[column], ys[row], 1).
+    def cast(self, camera: Points, xs: Points, ys: Points, bend: Points | None = None) -> tuple[Points, Indices]:
+        """Depth (inf for a miss) and solid at each pixel, whose ray is (xs[column], ys[row] * bend[column], 1).
 
-        `camera` is its pose in the world. `xs` and `ys` ascend.
+        `camera` is its pose in the world. `xs` and `ys` ascend. `bend` is at least 1, which is its default.
         """
+        bend = np.ones(len(xs)) if bend is None else bend
         maps = np.linalg.inv(camera) @ np.array(self.maps)
         corners = (maps @ _CORNERS)[:, :3]
         # Clipping corners to the near plane moves them outwards, and a solid that crosses it may fill the image.
@@ -60,13 +67,17 @@ class Solids:
         crosses = (corners[:, 2].min(1) < _NEAR)[:, None]
         low = np.where(crosses & (corners[:, :2].min(2) < 0), -np.inf, projected.min(2))
         high = np.where(crosses & (corners[:, :2].max(2) > 0), np.inf, projected.max(2))
+        low[:, 1], high[:, 1] = (
+            np.minimum(low[:, 1], low[:, 1] / bend.max()),
+            np.maximum(high[:, 1], high[:, 1] / bend.max()),
+        )
         windows = np.stack(
             [np.searchsorted(rays, end[:, axis]) for axis, rays in enumerate((xs, ys)) for end in (low, high)],
             1,
         )
         windows[corners[:, 2].max(1) < _NEAR] = 0
         depth, solid = np.full((len(ys), len(xs)), np.inf), np.zeros((len(ys), len(xs)), np.int64)
-        _cast(np.array(self.kinds), np.linalg.inv(maps), windows, xs, ys, depth, solid)
+        _cast(np.array(self.kinds), np.array(self.porosity), np.linalg.inv(maps), windows, xs, ys, bend, depth, solid)
         return depth, solid
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
@@ -113,20 +124,30 @@ def _unit_surface(kind: int, count: int, rng: np.random.Generator) -> tuple[Poin
 
 @kernel
 def _cast(
-    kinds: Indices, inverses: Points, windows: Indices, xs: Points, ys: Points, depth: Points, solid: Indices
+    kinds: Indices,
+    porosity: Points,
+    inverses: Points,
+    windows: Indices,
+    xs: Points,
+    ys: Points,
+    bend: Points,
+    depth: Points,
+    solid: Indices,
 ) -> None:
     for s in range(len(kinds)):
         m = inverses[s]
         origin = m[0, 3], m[1, 3], m[2, 3]
         for row in range(windows[s, 2], windows[s, 3]):
             for column in range(windows[s, 0], windows[s, 1]):
-                x, y = xs[column], ys[row]
+                x, y = xs[column], ys[row] * bend[column]
                 ray = (
                     m[0, 0] * x + m[0, 1] * y + m[0, 2],
                     m[1, 0] * x + m[1, 1] * y + m[1, 2],
                     m[2, 0] * x + m[2, 1] * y + m[2, 2],
                 )
                 enters, leaves = _span(kinds[s], origin, ray)
+                if porosity[s] and enters <= leaves:  # the entry's last digits serve as a random number
+                    enters -= porosity[s] * math.log(1 - enters * 1e6 % 1)
                 if _NEAR < enters <= leaves and enters < depth[row, column]:
                     depth[row, column], solid[row, column] = enters, s
 

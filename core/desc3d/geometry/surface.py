@@ -1,0 +1,146 @@
+"""Nearest points and their normals, callable from kernels."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, number_cells, slot_of
+from desc3d.geometry.cloud import Floats, Indices, Points
+from desc3d.geometry.vectors import Vector, add, central_moments, dot, extreme_axis
+
+_FEWEST = 4
+# Loops over a cell are padded to a multiple of this, so that they run in whole vectors.
+_RUN = 16
+
+
+class Surface(NamedTuple):
+    """(N, 3) `points` in hashed cells. Their `normals`, of any sign, are fitted within `reach` when first needed.
+
+    `bends` is the share of the neighbours' scatter that lies along the normal: 0 on a plane, and at most 1/3. It is
+    negative until a normal has been fitted. With too few neighbours, both are 0.
+    """
+
+    points: Points
+    columns: Floats  # the same as (3, N) with spare columns, for sums that vectorise
+    normals: Points
+    bends: Points
+    rows: Indices  # of the points, as they were given
+    table: Indices
+    firsts: Indices
+    cell: float
+    reach: float
+
+
+def make_surface(points: Points, reach: float) -> Surface:
+    """For searches up to about `reach`."""
+    cell = 2.0 * reach
+    cells, table, count = number_cells(cell_keys(points, cell), len(points) // 4)
+    rows, firsts = grouped(cells, count, np.arange(len(points)))
+    normals, bends = np.zeros((len(points), 3)), np.full(len(points), -1.0)
+    points, columns = points.take(rows, 0), np.zeros((3, len(points) + _RUN), np.float32)
+    columns[:, :-_RUN] = points.T
+    return Surface(points, columns, normals, bends, rows, table, firsts, cell, float(reach))
+
+
+def with_normals(surface: Surface) -> Surface:
+    """Itself, with every normal fitted. Only then may threads share it."""
+    launch(_fit_all, len(surface.points), surface, grain=4096)
+    return surface
+
+
+@kernel
+def row_of(vectors: Points, row: int) -> Vector:
+    return vectors[row, 0], vectors[row, 1], vectors[row, 2]
+
+
+@kernel
+def turned(pose: Points, v: Vector) -> Vector:
+    return dot(row_of(pose, 0), v), dot(row_of(pose, 1), v), dot(row_of(pose, 2), v)
+
+
+@kernel
+def placed(pose: Points, point: Vector) -> Vector:
+    return add(turned(pose, point), (pose[0, 3], pose[1, 3], pose[2, 3]), 1.0)
+
+
+@kernel
+def _block(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vector]:
+    """The key of a place's cell, the key's steps to the nearer neighbour along each axis, and their squared gaps."""
+    x, y, z = place[0] / cell, place[1] / cell, place[2] / cell
+    key = key_of(cell_of(x), cell_of(y), cell_of(z))
+    x, y, z = x - math.floor(x) - 0.5, y - math.floor(y) - 0.5, z - math.floor(z) - 0.5
+    steps = (1 if x > 0 else -1) << 42, (1 if y > 0 else -1) << 21, 1 if z > 0 else -1
+    return key, steps, (((0.5 - abs(x)) * cell) ** 2, ((0.5 - abs(y)) * cell) ** 2, ((0.5 - abs(z)) * cell) ** 2)
+
+
+@kernel
+def nearest(surface: Surface, place: Vector, reach: float) -> int:
+    """The row of the nearest point within `reach`, which is at most the surface's own, or -1."""
+    key, steps, gaps = _block(place, surface.cell)
+    points, table, firsts = surface.points, surface.table, surface.firsts
+    best, least = -1, reach * reach
+    for corner in range(8):
+        i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
+        if i * gaps[0] + j * gaps[1] + k * gaps[2] < least:
+            cell = table[slot_of(table, key + i * steps[0] + j * steps[1] + k * steps[2]), 1]
+            if cell >= 0:
+                for row in range(np.uint64(firsts[cell]), np.uint64(firsts[cell + 1])):
+                    x, y, z = points[row, 0] - place[0], points[row, 1] - place[1], points[row, 2] - place[2]
+                    square = x * x + y * y + z * z
+                    best, least = (int(np.int64(row)), square) if square < least else (best, least)
+    return best
+
+
+@kernel
+def fit_normal(surface: Surface, own: int) -> None:
+    columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.reach**2
+    key, steps, gaps = _block(row_of(surface.points, own), surface.cell)
+    zero, one, inverse = np.float32(0), np.float32(1), np.float32(1 / limit)
+    count = total = sx = sy = sz = xx = xy = xz = yy = yz = zz = zero
+    own_x, own_y, own_z = columns[0, own], columns[1, own], columns[2, own]
+    for corner in range(8):
+        i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
+        if i * gaps[0] + j * gaps[1] + k * gaps[2] < limit:
+            cell = table[slot_of(table, key + i * steps[0] + j * steps[1] + k * steps[2]), 1]
+            if cell >= 0:
+                first, size = np.uint64(firsts[cell]), firsts[cell + 1] - firsts[cell]
+                for step in range(np.uint64((size + _RUN - 1) // _RUN * _RUN)):
+                    row = first + step
+                    x, y, z = columns[0, row] - own_x, columns[1, row] - own_y, columns[2, row] - own_z
+                    weight = one - (x * x + y * y + z * z) * inverse
+                    weight = weight if (weight > zero) & (step < np.uint64(size)) else zero
+                    wx, wy, wz = weight * x, weight * y, weight * z
+                    count, total, sx, sy, sz = (
+                        count + np.float32(weight > zero),
+                        total + weight,
+                        sx + wx,
+                        sy + wy,
+                        sz + wz,
+                    )
+                    xx, xy, xz, yy, yz, zz = (
+                        xx + wx * x,
+                        xy + wx * y,
+                        xz + wx * z,
+                        yy + wy * y,
+                        yz + wy * z,
+                        zz + wz * z,
+                    )
+    surface.bends[own] = 0
+    if count >= _FEWEST:
+        products = np.float64(xx), np.float64(xy), np.float64(xz), np.float64(yy), np.float64(yz), np.float64(zz)
+        a, b, c, d, e, f = scatter = central_moments(
+            np.float64(total), (np.float64(sx), np.float64(sy), np.float64(sz)), products
+        )
+        n = extreme_axis(scatter, False)
+        surface.normals[own, 0], surface.normals[own, 1], surface.normals[own, 2] = n
+        surface.bends[own] = max(dot(n, (dot(n, (a, b, c)), dot(n, (b, d, e)), dot(n, (c, e, f)))), 0.0) / max(
+            a + d + f, 1e-30
+        )
+
+
+@kernel
+def _fit_all(first: int, last: int, surface: Surface) -> None:
+    for row in range(first, last):
+        fit_normal(surface, row)

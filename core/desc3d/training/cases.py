@@ -1,0 +1,88 @@
+"""Fitting a learned solver, on whole pairs as `register` meets them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from desc3d.alignment import looks_in, scans_for
+from desc3d.compute import side_by_side
+from desc3d.geometry import Cloud, Points, inverse, make_pose, pick_radius, random_rotation
+from desc3d.interfaces import Dataset, LearnedSolver
+from desc3d.pipelines import Pipeline
+from desc3d.training.examples import clouds_of, cropped, two_views
+
+# The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
+_NARROWED, _UNRELATED = 0.65, 0.1
+_OVERLAPS, _LEAST_KEPT, _CUTS = (0.08, 0.35), 0.4, 12
+# The share of scans with a side cut off anywhere, after which their free space is no longer all free.
+_CROPPED = 0.05
+# The share of scans that drift, as fused ones do, and the most that they do so, in radii.
+_WARPED, _DRIFT = 0.3, 0.06
+_FEWEST_POINTS = 300
+
+
+def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, advance: Callable[[], None]) -> None:
+    solver, seed = pipeline.solver, pipeline.spec.train.seed
+    assert isinstance(solver, LearnedSolver)
+    studies: list[Any] = [None] * count
+
+    def study(index: int) -> None:
+        rng = np.random.default_rng([seed, 2, index])
+        one, other, truth = make_case(datasets[index % len(datasets)], rng)
+        source, target = scans_for(pipeline, one, other)
+        if truth is not None:
+            truth = make_pose(truth[:3, :3], target.to_local(truth[:3] @ np.append(source.centre, 1)))
+        studies[index] = solver.study(
+            source, target, looks_in(pipeline, source, target, solver.schedule(source, target)), truth, rng
+        )
+        advance()
+
+    pipeline.eval()
+    side_by_side(study, range(count))
+    solver.fit(studies, seed)
+
+
+def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud, Points | None]:
+    """A source, a target, and the pose between them, or None if they are of different scenes."""
+    index, other = rng.integers(len(dataset), size=2)
+    scene = dataset[int(index)]
+    clouds, pose = clouds_of(scene, True, rng)
+    if len(clouds) == 1:
+        clouds = two_views(clouds[0], pick_radius(clouds), rng)
+    unrelated = rng.random() < _UNRELATED and index != other
+    if unrelated:  # brought to the same size, or telling them apart would be easy
+        stranger = clouds_of(dataset[int(other)], False, rng)[0][0]
+        clouds[1] = stranger.moved(make_pose(np.eye(3) * pick_radius(clouds[1:]) / pick_radius([stranger])))
+    elif rng.random() < _NARROWED:
+        wanted = rng.uniform(*_OVERLAPS)
+        clouds[0] = _narrowed(clouds[0], clouds[1].moved(inverse(pose)), 1.5 * wanted, rng)
+        clouds[1] = _narrowed(clouds[1], clouds[0].moved(pose), wanted, rng)
+    turns = []
+    for side, cloud in enumerate(clouds):
+        if rng.random() < _CROPPED and len(part := cropped(cloud, rng)) >= _FEWEST_POINTS:
+            cloud = part
+        if rng.random() < _WARPED:
+            cloud = _warped(cloud, rng)
+        turns.append(make_pose(random_rotation(rng)))
+        clouds[side] = replace(cloud, normals=None, viewpoint=None).moved(turns[-1])
+    return clouds[0], clouds[1], None if unrelated else turns[1] @ pose @ inverse(turns[0])
+
+
+def _narrowed(cloud: Cloud, other: Cloud, overlap: float, rng: np.random.Generator) -> Cloud:
+    """Of a few narrower fields of view, the one in which the share that lies on the other scan is nearest `overlap`."""
+    rays = cloud.points - (0 if cloud.viewpoint is None else cloud.viewpoint)
+    probes = rng.integers(len(cloud), size=1000)
+    shared = KDTree(other.points[::3], balanced_tree=False).query(cloud.points[probes])[0] < 0.15 * pick_radius([cloud])
+    sides = rays @ rng.normal(size=(3, _CUTS)) / (np.linalg.norm(rays, axis=1, keepdims=True) + 1e-30)
+    kept = sides <= [np.quantile(side, rng.uniform(_LEAST_KEPT, 1)) for side in sides[probes].T]
+    best = kept[:, np.abs(shared @ kept[probes].astype(float) / kept[probes].sum(0) - overlap).argmin()]
+    return cloud.subset(best) if shared.mean() > overlap and best.sum() >= _FEWEST_POINTS else cloud
+
+
+def _warped(cloud: Cloud, rng: np.random.Generator) -> Cloud:
+    radius = pick_radius([cloud])
+    waves = np.sin(cloud.points @ rng.normal(0, 0.6 / radius, (3, 6)) + rng.uniform(0, 2 * np.pi, 6))
+    return replace(cloud, points=cloud.points + waves @ rng.normal(0, rng.uniform(0, _DRIFT) * radius / 2, (6, 3)))

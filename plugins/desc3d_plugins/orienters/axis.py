@@ -1,0 +1,76 @@
+"""A surface normal whose sign needs no sensor."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry import (
+    Floats,
+    Indices,
+    Patches,
+    Vector,
+    add,
+    central_moments,
+    dot,
+    extreme_axis,
+    scaled,
+    write_frame,
+)
+from desc3d.interfaces import Orienter
+from desc3d_plugins.supports import MIDDLE, NEAR, Reach, support
+
+
+class Axis(Orienter):
+    """z is the thinnest direction of the near support, towards the side that has more mass.
+
+    x points along the surface to the far support's centroid. It follows the scan's pose, but seldom repeats in another.
+    """
+
+    class Config(Orienter.Config):
+        near: Reach = Field(NEAR, description="the support that gives the direction, in radii")
+        far: Reach = Field(MIDDLE, description="the support that helps to give the sign")
+
+    config: Config
+
+    def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
+        frames, supports = np.empty((len(patches), 3, 3), np.float32), []
+        for reach in self.config.near, self.config.far:
+            found = support(patches, reach)
+            supports.append((found.offsets, found.starts, found.counts, reach))
+        launch(_frames, len(patches), *supports, frames)
+        return torch.from_numpy(frames), torch.from_numpy(supports[0][2] >= 3)
+
+
+Support = tuple[Floats, Indices, Indices, float]
+
+
+@kernel
+def _frames(first: int, last: int, near: Support, far: Support, frames: Floats) -> None:
+    for k in range(first, last):
+        centroid, z = _shape(near, k)
+        wider, _ = _shape(far, k)
+        write_frame(frames[k], scaled(z, 1.0 if dot(z, add(wider, centroid, 1.0)) >= 0 else -1.0), wider)
+
+
+@kernel
+def _shape(found: Support, k: int) -> tuple[Vector, Vector]:
+    """The centroid, in units of the reach, and the thinnest direction. Points weigh (1 - distance / reach)^2."""
+    offsets, starts, counts, reach = found
+    total = sx = sy = sz = xx = xy = xz = yy = yz = zz = np.float32(0)
+    inverse = np.float32(1 / reach)
+    for i in range(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
+        x, y, z = offsets[0, i], offsets[1, i], offsets[2, i]
+        weight = np.float32(1) - inverse * np.float32(math.sqrt(x * x + y * y + z * z))
+        weight *= weight
+        wx, wy, wz = weight * x, weight * y, weight * z
+        total, sx, sy, sz = total + weight, sx + wx, sy + wy, sz + wz
+        xx, xy, xz, yy, yz, zz = xx + wx * x, xy + wx * y, xz + wx * z, yy + wy * y, yz + wy * z, zz + wz * z
+    share: Any = 1 / max(float(total), 1e-12)
+    mean = sx * share, sy * share, sz * share
+    products = xx * share, xy * share, xz * share, yy * share, yz * share, zz * share
+    return scaled(mean, 1 / reach), extreme_axis(central_moments(1.0, mean, products), False)

@@ -1,0 +1,27 @@
+"""The keypoints of a pass."""
+
+import numpy as np
+
+from desc3d.compute import kernel
+from desc3d.geometry import OUTLINE_VOXEL, Indices, Points, Scan, outline, sorted_cells
+
+
+def keypoints(scan: Scan, voxel: float, share: float) -> Points:
+    """(K, 3): the most bent point of the outline in each voxel, and of those the most bent `share`."""
+    surface = outline(scan)
+    if voxel < OUTLINE_VOXEL:
+        return scan.thinned(voxel)
+    rows = np.arange(len(surface.points))
+    if voxel > OUTLINE_VOXEL:
+        distinct, cells = sorted_cells(scan.own_keys(surface.points, voxel))
+        rows = _most_bent(cells, len(distinct), surface.bends)
+    return surface.points[np.sort(rows[np.argsort(-surface.bends[rows], kind="stable")[: int(share * len(rows)) + 1]])]
+
+
+@kernel
+def _most_bent(cells: Indices, count: int, bends: Points) -> Indices:
+    rows = np.full(count, -1, np.int64)
+    for row in range(len(cells)):
+        if rows[cells[row]] < 0 or bends[row] > bends[rows[cells[row]]]:
+            rows[cells[row]] = row
+    return rows

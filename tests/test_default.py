@@ -1,0 +1,203 @@
+"""The default pipeline's parts: each fast kernel against a naive twin, and its training."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import KDTree
+
+import desc3d
+from conftest import write_ply
+from desc3d.datasets import open_dataset
+from desc3d.geometry import Patches, Scan, make_pose, move, outline, pose_error, random_rotation, refine, sorted_cells
+from desc3d.geometry.surface import make_surface, nearest, with_normals
+from desc3d.interfaces import Matches
+from desc3d.training import loop
+from desc3d.training.optimiser import Optimiser
+from desc3d_plugins.datasets.simulated.worlds import Worlds
+from desc3d_plugins.poolers.maxmean import _MaxMean
+from desc3d_plugins.solvers import consensus
+from desc3d_plugins.solvers.cascade.judge import SIZE, Judge, Lesson
+from desc3d_plugins.solvers.cascade.sight import clearance, sight
+
+
+def naive_cylinder(offsets, azimuths, rings, heights):
+    cells = np.zeros((azimuths, rings, heights))
+    for x, y, z in offsets:
+        turn = np.arctan2(y, x) / (2 * np.pi) * azimuths
+        ring = np.clip(np.hypot(x, y) * rings - 0.5, 0, rings - 1)
+        height = np.clip((1.25 * z / (abs(z) + 0.25) + 1) / 2 * heights - 0.5, 0, heights - 1)
+        gaps = (np.arange(azimuths) - turn + azimuths / 2) % azimuths - azimuths / 2
+        gaps = gaps, np.arange(rings) - ring, np.arange(heights) - height
+        cells += np.einsum("a,r,h->arh", *((1 - abs(gap)).clip(0) for gap in gaps))
+    weight = np.square(1 - np.square(offsets).sum(1)).sum()
+    return (cells * azimuths * rings / 3 / weight).reshape(azimuths, -1)
+
+
+def test_axis_and_cylinder(room):
+    scan, stages = Scan(room[0], 0.5, 1 / 15), desc3d.compose("axis+cylinder").stages
+    centres = (scan.points[::1500] + 0.01).astype(np.float32)  # a point on the axis has no azimuth
+    frames = stages["axis_0"].from_patches(Patches(scan, centres))[0].numpy()
+    signals = stages["cylinder_0"](Patches(scan, centres, frames)).numpy()
+    for centre, frame, signal in zip(centres, frames, signals, strict=True):
+        supports = [(scan.thinned(reach / 9) - centre) / reach for reach in (0.55, 1.3, 2.8)]
+        supports = [offsets[np.linalg.norm(offsets, axis=1) <= 1] for offsets in supports]
+        weights = [np.square(1 - np.linalg.norm(offsets, axis=1)) for offsets in supports]
+        normal = np.linalg.eigh(np.cov(supports[0].T, aweights=weights[0]))[1][:, 0]
+        mass = sum(np.average(supports[level], 0, weights[level]) for level in (0, 1))
+        np.testing.assert_allclose(frame[:, 2], normal * np.sign(normal @ mass), atol=1e-3)
+        expected = np.hstack([naive_cylinder(offsets @ frame, 12, 5, 8) for offsets in supports])
+        np.testing.assert_allclose(signal**2, expected, atol=0.01 * expected.max())
+
+
+def test_rolling_the_ring_rolls_its_code():
+    encoder, ring = desc3d.compose("circular").stages["circular_0"], torch.rand(3, 12, 120)
+    torch.testing.assert_close(encoder(ring.roll(5, 1)), encoder(ring).roll(5, 1))
+
+
+def test_descriptors_ignore_pose_and_unit(room):
+    rows, pose = np.arange(0, 6000, 20), make_pose(random_rotation(np.random.default_rng(0)), np.array([1e6, 0, 5]))
+    before, after = (desc3d.describe(points, rows).descriptors for points in (room[0], 1000 * move(room[0], pose)))
+    assert np.quantile(np.linalg.norm(before - after, axis=1), 0.95) < 0.03
+
+
+def test_maxmean_and_its_gradient():
+    members = torch.rand(4, 6, 5).round(decimals=1).requires_grad_()  # with ties
+    results, weights = (_MaxMean.call(members), torch.cat([members.amax(1), members.mean(1)], 1)), torch.rand(4, 10)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad((weights * result).sum(), members) for result in results))
+
+
+@pytest.mark.parametrize("distinct", [1, 50, 100_000])
+def test_sorted_cells(distinct):
+    rng = np.random.default_rng(0)
+    keys = rng.choice(rng.integers(2**62, size=distinct), 100_000)
+    for ours, theirs in zip(sorted_cells(keys), np.unique(keys, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_nearest_points_and_normals():
+    rng = np.random.default_rng(0)
+    surface = with_normals(make_surface(np.vstack([rng.normal(size=(3000, 3)) * [1, 1, 0.1], [[1e12, 0, -1e12]]]), 0.3))
+    places, tree = rng.normal(size=(500, 3)) * [1, 1, 0.3], KDTree(surface.points)
+    distances, rows = tree.query(places, distance_upper_bound=0.25)
+    assert [nearest(surface, tuple(place), 0.25) for place in places] == list(np.where(np.isinf(distances), -1, rows))
+    for row in np.argsort(np.linalg.norm(surface.points, axis=1))[:1000:50]:
+        offsets = surface.points[tree.query_ball_point(surface.points[row], 0.3)] - surface.points[row]
+        values, axes = np.linalg.eigh(np.cov(offsets.T, aweights=1 - np.square(offsets / 0.3).sum(1)))
+        assert abs(axes[:, 0] @ surface.normals[row]) > 0.9999
+        assert surface.bends[row] == pytest.approx(values[0] / values.sum(), abs=1e-4)
+
+
+@pytest.mark.parametrize("noise", [0.0005, 0.005])
+def test_the_pose_is_refined_below_the_noise(noise):
+    rng = np.random.default_rng(0)
+
+    def hills():
+        x, y = rng.uniform(-2, 2, (2, 30_000))
+        return np.c_[x, y, 0.2 * np.sin(2 * x) * np.cos(3 * y + x)] + rng.normal(0, noise, (30_000, 3))
+
+    source, target = Scan(hills(), 0.5, 1 / 15), Scan(hills(), 0.5, 1 / 15)
+    truth = make_pose(None, target.to_local(source.centre))
+    pose, _ = refine(source, target, make_pose(None, np.array([0.1, -0.1, 0.05])) @ truth)
+    assert (
+        0.5 * np.linalg.norm(move(source.points, pose) - move(source.points, truth), axis=1).mean() < 0.0005 + noise / 3
+    )
+
+
+def test_compatibility():
+    rng = np.random.default_rng(0)
+    a, b, m, n = rng.normal(size=(4, 300, 3))
+    m, n = (axes / np.linalg.norm(axes, axis=1, keepdims=True) for axes in (m, n))
+    bits = np.zeros((300, 5), np.uint64)
+    consensus._compatible(0, 300, np.ascontiguousarray(np.hstack([a, b, m, n]).T, np.float32), 0.25, bits)
+
+    def measures(points, axes):
+        lines = points - points[:, None]
+        along = [(lines * each).sum(2) for each in (axes[:, None], axes, np.cross(axes[:, None], axes))]
+        return np.array([np.linalg.norm(lines, axis=2), axes @ axes.T, *along])
+
+    here, gaps = measures(a, m)[0], abs(measures(a, m) - measures(b, n))
+    expected = (gaps[0] < 0.25) & (here > 0.375) & (gaps[1] < 0.4) & (gaps[2:] < 0.4 * here + 0.25).all(0)
+    assert expected.any()
+    np.testing.assert_array_equal(np.unpackbits(bits.view(np.uint8), axis=1, bitorder="little")[:, :300], expected)
+
+
+def test_consensus_finds_a_pose_that_one_match_in_a_hundred_agrees_with():
+    rng = np.random.default_rng(0)
+    source, target = rng.uniform(-5, 5, (2, 3000, 3))
+    truth, frames = make_pose(random_rotation(rng), rng.normal(size=3)), np.zeros((3000, 3, 3), np.float32)
+    target[::100] = move(source[::100], truth) + rng.normal(0, 0.04, (30, 3))
+    solver = consensus.Consensus(consensus.Consensus.Config())
+    angle, distance = pose_error(solver.solve(Matches(source, target, frames, frames), 0.25, rng), truth, np.zeros(3))
+    assert angle < 1 and distance < 0.05
+
+
+def test_free_space_lies_between_the_sensor_and_the_scan():
+    scan = Scan(open_dataset(None)[19].cloud(0), 0.5, 1 / 15)
+    seen, points = sight(scan), outline(scan).points[::20]
+    nearer, on, further = (
+        np.array([clearance(seen, tuple(scan.origin + share * (point - scan.origin)))[0] for point in points])
+        for share in (0.4, 1, 1.3)
+    )
+    assert np.mean(nearer > 1) > 0.9 and np.all(on < 1e-3) and np.all(further < -1)
+
+
+def test_the_judge_learns_odds_that_more_support_never_lowers():
+    rng, judge = np.random.default_rng(0), Judge()
+    lists = rng.normal(size=(300, 5, SIZE))
+    judge.fit([Lesson(each, (each[:, 0] == each[:, 0].max()) & (each[:, 0] > 1)) for each in lists], 0)
+    probes = rng.normal(size=(50, SIZE))
+    odds = np.array([judge.log_odds(np.c_[np.full(50, support), probes[:, 1:]]) for support in (-1, 0, 1, 2.5, 100)])
+    assert (np.diff(odds, axis=0) >= 0).all() and np.median(odds[1]) < 0 < np.median(odds[3])
+
+
+@pytest.mark.parametrize("kind", ["room", "object", "street", "wood", "hall"])
+def test_the_poses_of_worlds_are_true(kind):
+    scene = Worlds(Worlds.Config(kinds=[kind]))[0]
+    source, target = scene.cloud(1).points, scene.cloud(0).points
+    distances = KDTree(target).query(move(source[::10], scene.pairs[0].pose))[0]
+    assert np.quantile(distances, 0.1) < 0.01 * np.linalg.norm(target.std(0))
+
+
+def test_training_fits_the_solver_and_stores_it(tmp_path, monkeypatch, room):
+    monkeypatch.setattr(loop, "_FEWEST_SOLVER_PAIRS", 1)
+    spec = {
+        "stages": ["axis", "cylinder", {"circular": {"width": 16, "size": 32}}, "maxmean", "embedding"],
+        "solver": {"cascade": {"steps": [{"voxel": 0.5}]}},
+        "train": {"steps": 12, "batch": 64, "sources": 1, "optimiser": "muon", "solver_pairs": 1},
+    }
+    assert not desc3d.compose(spec).solver.judge.fitted
+    assert desc3d.train(spec, tmp_path / "model.safetensors").solver.judge.fitted
+    assert desc3d.register(*room[:2], tmp_path / "model.safetensors").matches < 1000
+
+
+def test_muon_resumes_with_its_momentum():
+    spec = {"stages": ["points", {"mlp": {"widths": [4, 4]}}], "train": {"optimiser": "muon"}}
+    unbroken, resumed = desc3d.compose(spec), desc3d.compose(spec)
+
+    def step(model, optimiser, number):
+        optimiser.step(sum((number + 1) * (weight - number).square().sum() for weight in model.parameters()), number)
+
+    step(unbroken, first := Optimiser(unbroken), 0)
+    resumed.load_state_dict(unbroken.state_dict())
+    (second := Optimiser(resumed)).restore({name: tensor.clone() for name, tensor in first.state().items()})
+    step(unbroken, first, 1)
+    step(resumed, second, 1)
+    assert unbroken.fingerprint() == resumed.fingerprint() != desc3d.compose(spec).fingerprint()
+
+
+def test_fine_tuning_on_unlabelled_scans_starts_from_the_shipped_weights(desc, tmp_path, room):
+    for number, points in enumerate(room[:2]):
+        write_ply(tmp_path / "scans" / f"{number}.ply", points)
+    options = "--data", "scans", "--steps", 3, "--batch", 32, "--out", "tuned.safetensors"
+    assert desc("compose", "default", "--train", "--fine-tune", *options).returncode == 0
+    shipped, tuned = desc3d.compose("default"), desc3d.compose(tmp_path / "tuned.safetensors")
+    assert tuned.solver_fingerprint() == shipped.solver_fingerprint() and tuned.fingerprint() != shipped.fingerprint()
+    before, after = (desc3d.describe(room[0], 100, model).descriptors for model in (shipped, tuned))
+    assert np.linalg.norm(before - after, axis=1).mean() < 0.2
+    assert desc3d.register(*room[:2], tuned).success
+
+
+def test_another_solver_keeps_the_descriptors():
+    assert desc3d.compose("default+ransac").checked().fingerprint() == desc3d.compose("default").fingerprint()
+    assert desc3d.compose("equivariant+cascade").checked().fingerprint() == desc3d.compose("equivariant").fingerprint()

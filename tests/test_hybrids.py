@@ -60,8 +60,8 @@ def test_saliency_sits_on_each_encoder(encoder, room):
     ("shorthand", "message"),
     [
         ("renders+s2cnn", "'s2cnn' cannot follow 'renders': it takes sphere.*these fit: l2net, mlp"),
-        ("conv3d+self", r"'self' cannot follow 'conv3d': it takes SO\(3\).*at the start: flare"),
-        ("s2cnn+sdv-frame+peak", "left-handed.*these fit: flare"),
+        ("conv3d+self", r"'self' cannot follow 'conv3d': it takes SO\(3\).*at the start: axis, flare"),
+        ("s2cnn+sdv-frame+peak", "left-handed.*these fit: axis, flare"),
         ("saliency+triplet", "for triplet and for wgan.*fit with shapes: chamfer"),
         ("folding+topnet", "already has a decoder"),
     ],

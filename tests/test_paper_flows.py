@@ -213,7 +213,7 @@ def test_the_code_is_turned_for_a_pair_loss_but_not_for_a_decoder():
 
 def test_a_left_handed_frame_turns_the_patch_and_never_the_code():
     assert desc3d.compose("s2cnn+left").plan.name.startswith("left+spherical+s2cnn")
-    with pytest.raises(desc3d.InputError, match=r"left-handed.*these fit: flare"):
+    with pytest.raises(desc3d.InputError, match=r"left-handed.*these fit: axis, flare"):
         desc3d.compose({"stages": ["spherical", "s2cnn", "left"]})
 
 

@@ -47,7 +47,8 @@ def test_every_kind_of_place_and_sensor_is_right_or_says_so(index):
     target, turn = turned(scene.cloud(0).points, index)
     result = desc3d.register(source, target)
     if result.success or pair.overlap > 0.5:
-        assert_right(result, turn @ pair.pose, source, 0.2 * result.radius)
+        angle, distance = pose_error(result.transform, turn @ pair.pose, source.mean(0))
+        assert angle < 5 and distance < 0.2 * result.radius and (result.success or "slide" in result.reason)
 
 
 @pytest.mark.parametrize("trouble", ["strays", "some zeros", "mostly zeros", "ten times as dense", "a tenth as dense"])
@@ -136,6 +137,13 @@ def test_no_success_is_claimed_where_there_is_no_answer(kind, reason):
     result = desc3d.register(hopeless(kind, 0), turned(hopeless(kind, 1))[0])
     assert not result.success and re.search(reason, result.reason) and 0 <= result.confidence < 0.5
     assert np.isfinite(result.transform).all()
+
+
+@pytest.mark.parametrize("kind", ["plane", "corridor", "sphere", "box"])
+@pytest.mark.parametrize(("count", "noise"), [(300, 0.005), (3000, 0.02)])
+def test_nor_when_such_clouds_are_sparse_or_noisy(kind, count, noise):
+    source, target = (np.random.default_rng(seed).normal(hopeless(kind, seed)[:count], noise) for seed in (2, 3))
+    assert not desc3d.register(source, turned(target)[0]).success
 
 
 @pytest.mark.parametrize("kind", ["plane", "corridor", "box", "cube", "star"])

@@ -74,7 +74,7 @@ def test_describing_uses_the_normals_of_the_finite_rows():
     cloud = replace(wall(-1), viewpoint=None)
     cloud.points[0] = np.nan
     for side in (1, -1):
-        frames = desc3d.describe(replace(cloud, normals=-side * cloud.normals), 50).frames
+        frames = desc3d.describe(replace(cloud, normals=-side * cloud.normals), 50, "equivariant", "auto").frames
         assert (frames[..., 2] @ POSE[:3, 2] * side > 0).all()
 
 

@@ -91,7 +91,7 @@ def test_a_bad_value_gets_its_file_and_key(tmp_path, good, bad, message):
     [
         ("spherical+s2cn+folding", "Unknown name 's2cn'. Did you mean s2cnn"),
         ("equivarient", "Did you mean equivariant"),
-        ("points+s2cnn", "'s2cnn' cannot follow 'points': it takes sphere.*these fit: mlp, pointnet"),
+        ("points+s2cnn", "'s2cnn' cannot follow 'points': it takes sphere.*these fit: circular, mlp, pointnet"),
         ("pointnet+self", "'self' cannot follow 'pointnet'"),
         ("s2cnn+flare+shot", "already have frames"),
         ("missing.yaml", "missing.yaml: no such file"),

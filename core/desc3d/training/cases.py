@@ -15,13 +15,15 @@ from desc3d.pipelines import Pipeline
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
-_NARROWED, _UNRELATED = 0.65, 0.1
+_NARROWED, _UNRELATED = 0.65, 0.15
 _OVERLAPS, _LEAST_KEPT, _CUTS = (0.08, 0.35), 0.4, 12
 # The share of scans with a side cut off anywhere, after which their free space is no longer all free.
 _CROPPED = 0.05
 # The share of scans that drift, as fused ones do, and the most that they do so, in radii.
 _WARPED, _DRIFT = 0.3, 0.06
-_FEWEST_POINTS = 300
+# The share of cases with only a few hundred points.
+_SPARSE, _FEWEST_POINTS = 0.08, 300
+_STRANGERS = 3
 
 
 def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, advance: Callable[[], None]) -> None:
@@ -47,23 +49,28 @@ def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, adva
 
 def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud, Points | None]:
     """A source, a target, and the pose between them, or None if they are of different scenes."""
-    index, other = rng.integers(len(dataset), size=2)
+    index, *others = rng.integers(len(dataset), size=1 + _STRANGERS)
     scene = dataset[int(index)]
     clouds, pose = clouds_of(scene, True, rng)
     if len(clouds) == 1:
         clouds = two_views(clouds[0], pick_radius(clouds), rng)
-    unrelated = rng.random() < _UNRELATED and index != other
-    if unrelated:  # brought to the same size, or telling them apart would be easy
-        stranger = clouds_of(dataset[int(other)], False, rng)[0][0]
-        clouds[1] = stranger.moved(make_pose(np.eye(3) * pick_radius(clouds[1:]) / pick_radius([stranger])))
+    others = [other for other in others if other != index]
+    unrelated = bool(others) and rng.random() < _UNRELATED
+    if unrelated:  # the one most alike in size, and then brought to that size, or telling them apart would be easy
+        strangers = [clouds_of(dataset[int(other)], False, rng)[0][0] for other in others]
+        factors = np.array([pick_radius(clouds[1:]) / pick_radius([stranger]) for stranger in strangers])
+        likest = int(abs(np.log(factors)).argmin())
+        clouds[1] = strangers[likest].moved(make_pose(np.eye(3) * factors[likest]))
     elif rng.random() < _NARROWED:
         wanted = rng.uniform(*_OVERLAPS)
         clouds[0] = _narrowed(clouds[0], clouds[1].moved(inverse(pose)), 1.5 * wanted, rng)
         clouds[1] = _narrowed(clouds[1], clouds[0].moved(pose), wanted, rng)
-    turns = []
+    turns, sparse = [], rng.random() < _SPARSE
     for side, cloud in enumerate(clouds):
         if rng.random() < _CROPPED and len(part := cropped(cloud, rng)) >= _FEWEST_POINTS:
             cloud = part
+        if sparse:
+            cloud = cloud.subset(rng.permutation(len(cloud))[: rng.integers(_FEWEST_POINTS // 2, 4 * _FEWEST_POINTS)])
         if rng.random() < _WARPED:
             cloud = _warped(cloud, rng)
         turns.append(make_pose(random_rotation(rng)))

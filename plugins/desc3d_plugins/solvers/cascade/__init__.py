@@ -21,7 +21,7 @@ from desc3d.interfaces import (
     Verdict,
 )
 from desc3d_plugins.solvers.cascade.candidates import SAME, Candidates, promising
-from desc3d_plugins.solvers.cascade.evidence import SNUG, TOUCHES
+from desc3d_plugins.solvers.cascade.evidence import SNUG
 from desc3d_plugins.solvers.cascade.judge import Judge, Lesson
 from desc3d_plugins.solvers.cascade.keypoints import keypoints
 from desc3d_plugins.solvers.cascade.likeness import Likeness
@@ -38,8 +38,9 @@ _POSES_AT_A_GLANCE = 6
 _PROPOSED = 4
 # The chance of studying one more of the later passes, which are slow.
 _STUDIED_FURTHER = 0.55
-# Shared surfaces less stiff than this can slide along each other.
-_STIFF = 0.002
+# Shared surfaces less stiff than this can slide along each other. Noise makes them seem stiffer, so a scan that
+# is mostly covered, and has little else to be placed by, must also be stiff beyond its noise.
+_STIFF, _STIFF_BEYOND_NOISE, _MOSTLY = 0.002, 0.0005, 0.6
 # A scan that is covered this far is searched for a second pose, which is as good if it is this nearly as snug.
 _COVERED, _AS_SNUG = 0.85, 0.95
 
@@ -99,9 +100,10 @@ class Cascade(Consensus, LearnedSolver):
         candidates, chances, best = latest
         pose, confidence = candidates.fit.poses[best], float(chances[best])
         doubt = NO_OVERLAP if chances[-1] > 1 - chances[-1] - confidence else AMBIGUOUS
-        if (firmness := stiffness(source, target, pose)) < _STIFF:
-            confidence, doubt = min(confidence, 0.5 * firmness / _STIFF), SLIDING
-        elif self._has_twin(candidates, best):
+        firmness, coverage = candidates.fit.stiffness[best, 0], candidates.coverage(best)
+        if firmness < _STIFF or (coverage > _MOSTLY and stiffness(source, target, pose) < _STIFF_BEYOND_NOISE):
+            confidence, doubt = min(confidence, 0.45 * min(firmness / _STIFF, 1)), SLIDING
+        elif coverage > _COVERED and self._has_twin(candidates, best):
             confidence, doubt = min(confidence, 0.25), AMBIGUOUS
         pose, matches = refine(source, target, pose)[0], candidates.looks[-1].matches
         return Verdict(pose, confidence, doubt, len(matches), int(np.sum(matches.residuals(pose) < TOLERANCE)))
@@ -147,11 +149,10 @@ class Cascade(Consensus, LearnedSolver):
     def _has_twin(self, candidates: Candidates, best: int) -> bool:
         """Whether another pose fits as well, as with a symmetric object. Copies of one scan would not propose it."""
         source, target, pose = candidates.source, candidates.target, candidates.fit.poses[best]
-        sizes = [len(outline(scan).points) for scan in (source, target)]
-        side = int(np.argmin(sizes))
-        if candidates.contacts[side, best, TOUCHES] < _COVERED * sizes[side]:
-            return False
+        side = candidates.smaller
         proposed, _ = self.propose(candidates.looks[-1].elsewhere(pose), TOLERANCE, _POSES_AT_A_GLANCE)
+        if not len(proposed):
+            return False
         others = Candidates.settled(source, target, proposed, (), sighted=False)
         rows = distinct(np.concatenate([pose[None], others.fit.poses]), outline(source).points, 2 * SAME)[1:] - 1
         return bool(np.any(others.contacts[side, rows, SNUG] > _AS_SNUG * candidates.contacts[side, best, SNUG]))

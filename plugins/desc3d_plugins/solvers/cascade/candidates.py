@@ -46,6 +46,16 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.fit.poses)
 
+    @property
+    def smaller(self) -> int:
+        """0 if the source is the smaller scan, else 1."""
+        return int(len(outline(self.target).points) < len(outline(self.source).points))
+
+    def coverage(self, row: int) -> float:
+        """The share of the smaller scan that a pose puts on the other."""
+        smaller = (self.source, self.target)[self.smaller]
+        return float(self.contacts[self.smaller, row, TOUCHES] / len(outline(smaller).points))
+
     def evidence(self) -> Points:
         return evidence(self.source, self.target, self.fit, self.contacts, self.likeness, self.sighted)
 

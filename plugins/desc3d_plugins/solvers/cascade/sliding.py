@@ -6,6 +6,7 @@ from desc3d.compute import kernel
 from desc3d.geometry import OUTLINE_VOXEL, Indices, Points, Scan, Surface, move, nearest, outline, placed, row_of
 
 _PROBES = 1500
+_CHANCE = 0.5
 
 
 def stiffness(source: Scan, target: Scan, pose: Points) -> float:
@@ -20,7 +21,8 @@ def stiffness(source: Scan, target: Scan, pose: Points) -> float:
     own, other = ours.normals[rows] @ pose[:3, :3].T, theirs.normals[partners]
     other *= np.sign(np.sum(own * other, 1, keepdims=True))
     one, two = (np.hstack([np.cross(levers, normals), normals]) for normals in (own, other))
-    return max(float(np.linalg.eigvalsh(one.T @ two + two.T @ one)[0]) / (2 * len(rows)), 0.0)
+    # The fewer the points, the more of the product is chance.
+    return float(np.linalg.eigvalsh(one.T @ two + two.T @ one)[0]) / (2 * len(rows)) - _CHANCE / len(rows)
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud, Floats, Indices, Mask, Points
-from desc3d.geometry.icp import OUTLINE_VOXEL, Fit, outline, overlap_of, refine, settle
+from desc3d.geometry.icp import OUTLINE_VOXEL, Fit, outline, overlap_of, polish, refine, settle
 from desc3d.geometry.neighbours import Neighbours
 from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, poses_from_moments, random_rotation
 from desc3d.geometry.scan import Patches, Scan
@@ -55,6 +55,7 @@ __all__ = [
     "pair_radius",
     "pick_radius",
     "placed",
+    "polish",
     "pose_error",
     "poses_from_moments",
     "random_rotation",

@@ -89,20 +89,17 @@ def _grips(scan: Scan) -> Points:
     )
 
 
-def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
-    """Improve a pose between two scans' own units, down to their noise. Also returns its least stiffness."""
-    rough = settle(source, target, pose[None], 800, 20)
-    fit = _icp(
-        _spread(source, 8 * _SAMPLE),
-        _fine(target),
-        rough.poses,
-        _SAMPLE,
-        12,
-        settled=5e-4,
-        damping=3e-4,
-        quietest=0.002,
-    )
+def polish(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
+    """A settled pose after ICP on all points, down to their noise, and its least stiffness."""
+    points = _spread(source, 8 * _SAMPLE)
+    # With less damping, a pose creeps along nearly bare planes.
+    fit = _icp(points, _fine(target), pose[None], _SAMPLE, 12, settled=5e-4, damping=3e-3, quietest=0.002)
     return fit.poses[0], float(fit.stiffness[0, 0])
+
+
+def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
+    """A rough pose between two scans' own units, settled and polished."""
+    return polish(source, target, settle(source, target, pose[None], 800, 20).poses[0])
 
 
 def overlap_of(source: Scan, target: Scan, pose: Points) -> float:

@@ -29,6 +29,8 @@ _STRANGERS = 3
 def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, advance: Callable[[], None]) -> None:
     solver, seed = pipeline.solver, pipeline.spec.train.seed
     assert isinstance(solver, LearnedSolver)
+    # The poses of real scans are often off by more than a solver must tell apart.
+    datasets = [dataset for dataset in datasets if dataset.generated] or datasets
     studies: list[Any] = [None] * count
 
     def study(index: int) -> None:

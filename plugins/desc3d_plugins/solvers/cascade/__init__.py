@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
-from desc3d.geometry import Mask, Points, Scan, move, outline, refine
+from desc3d.geometry import Mask, Points, Scan, move, outline, polish
 from desc3d.interfaces import (
     AMBIGUOUS,
     NO_OVERLAP,
@@ -21,7 +21,7 @@ from desc3d.interfaces import (
     Verdict,
 )
 from desc3d_plugins.solvers.cascade.candidates import SAME, Candidates, promising
-from desc3d_plugins.solvers.cascade.evidence import SNUG
+from desc3d_plugins.solvers.cascade.evidence import SNUG, piercing
 from desc3d_plugins.solvers.cascade.judge import Judge, Lesson
 from desc3d_plugins.solvers.cascade.keypoints import keypoints
 from desc3d_plugins.solvers.cascade.likeness import Likeness
@@ -43,6 +43,8 @@ _STUDIED_FURTHER = 0.55
 _STIFF, _STIFF_BEYOND_NOISE, _MOSTLY = 0.002, 0.0005, 0.6
 # A scan that is covered this far is searched for a second pose, which is as good if it is this nearly as snug.
 _COVERED, _AS_SNUG = 0.85, 0.95
+# Parts that look alike may match well, yet leave this much of the rest passing through the other scan.
+_PIERCING = 0.1
 
 
 class Step(Settings):
@@ -103,9 +105,11 @@ class Cascade(Consensus, LearnedSolver):
         firmness, coverage = candidates.fit.stiffness[best, 0], candidates.coverage(best)
         if firmness < _STIFF or (coverage > _MOSTLY and stiffness(source, target, pose) < _STIFF_BEYOND_NOISE):
             confidence, doubt = min(confidence, 0.45 * min(firmness / _STIFF, 1)), SLIDING
+        elif piercing(candidates.contacts)[best] > _PIERCING:
+            confidence, doubt = min(confidence, 0.4), NO_OVERLAP
         elif coverage > _COVERED and self._has_twin(candidates, best):
             confidence, doubt = min(confidence, 0.25), AMBIGUOUS
-        pose, matches = refine(source, target, pose)[0], candidates.looks[-1].matches
+        pose, matches = polish(source, target, pose)[0], candidates.looks[-1].matches
         return Verdict(pose, confidence, doubt, len(matches), int(np.sum(matches.residuals(pose) < TOLERANCE)))
 
     def study(

@@ -44,6 +44,11 @@ def contacts(source: Scan, target: Scan, poses: Points, sighted: bool) -> Points
     return counts
 
 
+def piercing(counts: Points) -> Points:
+    """(H,): for each point that touches, how many intrude whichever side the other scan's sensor was on."""
+    return np.asarray((counts[..., [IN_FRONT, BEHIND]].min(2).mean(0) + 2) / (counts[..., TOUCHES].mean(0) + 5))
+
+
 def evidence(source: Scan, target: Scan, fit: Fit, counts: Points, likeness: Points, sighted: bool) -> Points:
     """(H, FOR + AGAINST + NEUTRAL), mostly logs of counts and of shares. Neither scan has a special role."""
     sizes = np.array([[len(outline(scan).points)] for scan in (source, target)])
@@ -72,8 +77,7 @@ def evidence(source: Scan, target: Scan, fit: Fit, counts: Points, likeness: Poi
         *(sighted * (intruding + 3)),
         *(sighted * (np.sort(np.log((counts[..., IN_FRONT] + 1) / (counts[..., IN_VIEW] + 20) + 0.003), 0) + 3)),
         sighted * (intruding[0] - np.median(intruding[0])),
-        # What intrudes from both sides does so even if the sensor was taken to be on the wrong one.
-        sighted * (np.log((counts[..., [IN_FRONT, BEHIND]].min(2).mean(0) + 2) / touching + 0.005) + 3),
+        sighted * (np.log(piercing(counts) + 0.005) + 3),
         sighted * np.exp(-apart),  # a scanner's rings and blind spot match themselves
     ]
     circumstances = [np.log(matches), np.full(len(apart), float(sighted))]

@@ -23,6 +23,7 @@ def desc(*arguments, cwd=None):
 paths = [Path(path).resolve() for path in sys.argv[1:3]]
 source, target = (desc3d.read(path).points for path in paths)
 print(f"{len(source):,} and {len(target):,} points")
+report("describe 5000 keypoints, default", seconds(lambda: desc3d.describe(source)), "s")
 describing = seconds(lambda: desc3d.describe(source, 5000, "equivariant"))
 report("describe 5000 keypoints, equivariant", describing, "s", under=1)
 report("  peak memory of the process", peak_memory(), "GB", under=1)

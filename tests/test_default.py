@@ -11,8 +11,10 @@ from desc3d.datasets import open_dataset
 from desc3d.geometry import Patches, Scan, make_pose, move, outline, pose_error, random_rotation, refine, sorted_cells
 from desc3d.geometry.surface import make_surface, nearest, with_normals
 from desc3d.interfaces import Matches
+from desc3d.progress import progress_bar
 from desc3d.training import loop
 from desc3d.training.optimiser import Optimiser
+from desc3d.training.pairing import Paired
 from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
@@ -190,12 +192,19 @@ def test_fine_tuning_on_unlabelled_scans_starts_from_the_shipped_weights(desc, t
     for number, points in enumerate(room[:2]):
         write_ply(tmp_path / "scans" / f"{number}.ply", points)
     options = "--data", "scans", "--steps", 3, "--batch", 32, "--out", "tuned.safetensors"
-    assert desc("compose", "default", "--train", "--fine-tune", *options).returncode == 0
+    result = desc("compose", "default", "--train", "--fine-tune", *options)
+    assert result.returncode == 0 and "Aligned 1 pairs" in result.stderr
     shipped, tuned = desc3d.compose("default"), desc3d.compose(tmp_path / "tuned.safetensors")
     assert tuned.solver_fingerprint() == shipped.solver_fingerprint() and tuned.fingerprint() != shipped.fingerprint()
     before, after = (desc3d.describe(room[0], 100, model).descriptors for model in (shipped, tuned))
     assert np.linalg.norm(before - after, axis=1).mean() < 0.2
     assert desc3d.register(*room[:2], tuned).success
+
+
+def test_scans_that_do_not_overlap_get_no_poses(tmp_path, room):
+    for number, points in enumerate((room[0], np.random.default_rng(0).normal(size=(3000, 3)))):
+        write_ply(tmp_path / f"{number}.ply", points)
+    assert not Paired(open_dataset(tmp_path), desc3d.compose("default"), progress_bar(False))[0].pairs
 
 
 def test_another_solver_keeps_the_descriptors():

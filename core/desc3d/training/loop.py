@@ -28,6 +28,7 @@ from desc3d.progress import progress_bar
 from desc3d.training.cases import fit_solver
 from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
+from desc3d.training.pairing import Paired
 from desc3d.training.sampling import Sampler
 
 _CHECKPOINT_SECONDS = 15
@@ -65,6 +66,9 @@ def train(
     sources = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
     datasets = [open_dataset(source) for source in sources or [None]]
     contents, digests = zip(*map(survey, datasets), strict=True)
+    if fine_tune and learner.plan.needs == Needs.PAIRS and isinstance(start.solver, LearnedSolver):
+        with progress_bar(progress) as bar:
+            datasets = [Paired(each, start, bar) if each.path else each for each in datasets]
     samplers = [Sampler(learner.plan, datasets, learner.device, held_out) for held_out in (False, True)]
     samplers[0].batch(0)  # unusable data is refused before anything is written
 

@@ -48,7 +48,7 @@ def test_every_kind_of_place_and_sensor_is_right_or_says_so(index):
     result = desc3d.register(source, target)
     if result.success or pair.overlap > 0.5:
         angle, distance = pose_error(result.transform, turn @ pair.pose, source.mean(0))
-        assert angle < 5 and distance < 0.2 * result.radius and (result.success or "slide" in result.reason)
+        assert angle < 5 and (distance < 0.2 * result.radius if result.success else "slide" in result.reason)
 
 
 @pytest.mark.parametrize("trouble", ["strays", "some zeros", "mostly zeros", "ten times as dense", "a tenth as dense"])

@@ -90,7 +90,7 @@ def _grips(scan: Scan) -> Points:
 
 
 def polish(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
-    """A settled pose after ICP on all points, down to their noise, and its least stiffness."""
+    """A settled pose after ICP at the scans' full density, down to their noise, and its least stiffness."""
     points = _spread(source, 8 * _SAMPLE)
     # With less damping, a pose creeps along nearly bare planes.
     fit = _icp(points, _fine(target), pose[None], _SAMPLE, 12, settled=5e-4, damping=3e-3, quietest=0.002)

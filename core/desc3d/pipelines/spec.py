@@ -62,6 +62,7 @@ class Training(Settings):
     weight_decay: float = Field(0.0, ge=0)
     clip: float | None = Field(None, gt=0, description="the longest that a parameter group's gradient may be")
     schedule: Literal["cosine", "steps"] = "cosine"
+    restart: int | None = Field(None, ge=1, description="the step at which the `cosine` schedule begins a second time")
     decay: float = Field(0.7, gt=0, le=1, description="the factor of the `steps` schedule")
     decay_every: int = Field(4000, ge=1)
     solver_pairs: float = Field(0.05, ge=0, le=100, description="pairs that a learned solver studies, for each step")

@@ -34,8 +34,9 @@ class Optimiser:
         settings = self.settings
         if settings.schedule == "steps":
             return settings.decay ** (step // settings.decay_every)
-        rise = min(1, (step + 1) / (_WARM_UP * settings.steps))
-        return rise * (1 + math.cos(math.pi * step / settings.steps)) / 2
+        restart = min(settings.restart or settings.steps, settings.steps)
+        step, length = (step, restart) if step < restart else (step - restart, settings.steps - restart)
+        return min(1, (step + 1) / (_WARM_UP * length)) * (1 + math.cos(math.pi * step / length)) / 2
 
     def step(self, loss: Tensor, step: int) -> None:
         for group, state in zip(self.groups, self.adam.param_groups, strict=True):

@@ -8,7 +8,19 @@ from scipy.spatial import KDTree
 import desc3d
 from conftest import write_ply
 from desc3d.datasets import open_dataset
-from desc3d.geometry import Patches, Scan, make_pose, move, outline, pose_error, random_rotation, refine, sorted_cells
+from desc3d.geometry import (
+    Patches,
+    Scan,
+    clearance,
+    make_pose,
+    move,
+    outline,
+    pose_error,
+    random_rotation,
+    refine,
+    sight,
+    sorted_cells,
+)
 from desc3d.geometry.surface import make_surface, nearest, with_normals
 from desc3d.interfaces import Matches
 from desc3d.progress import progress_bar
@@ -19,7 +31,6 @@ from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
 from desc3d_plugins.solvers.cascade.judge import SIZE, Judge, Lesson
-from desc3d_plugins.solvers.cascade.sight import clearance, sight
 
 
 def naive_cylinder(offsets, azimuths, rings, heights):

@@ -7,19 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from desc3d import registry
-from desc3d.errors import InputError
+from desc3d.errors import InputError, LossWarning
 
 if TYPE_CHECKING:
     from desc3d.alignment import Registration, register
     from desc3d.detection import Keypoints, detect
     from desc3d.evaluation import evaluate, evaluate_keypoints
     from desc3d.features import Features, describe, match
-    from desc3d.files import read
+    from desc3d.files import read, write
     from desc3d.geometry import Cloud
+    from desc3d.joining import Assembly, register_many
     from desc3d.pipelines import Pipeline, compose
+    from desc3d.results import write_poses
+    from desc3d.seeing.drawing import draw
+    from desc3d.seeing.report import report
     from desc3d.training import train
 
 _HOMES = {
+    "Assembly": "joining",
     "Cloud": "geometry",
     "Features": "features",
     "Keypoints": "detection",
@@ -28,31 +33,43 @@ _HOMES = {
     "compose": "pipelines",
     "describe": "features",
     "detect": "detection",
+    "draw": "seeing.drawing",
     "evaluate": "evaluation",
     "evaluate_keypoints": "evaluation",
     "match": "features",
     "read": "files",
+    "write": "files",
+    "write_poses": "results",
     "register": "alignment",
+    "register_many": "joining",
+    "report": "seeing.report",
     "train": "training",
 }
 
 __all__ = [
+    "Assembly",
     "Cloud",
     "Features",
     "InputError",
     "Keypoints",
+    "LossWarning",
     "Pipeline",
     "Registration",
     "compose",
     "describe",
     "detect",
+    "draw",
     "evaluate",
     "evaluate_keypoints",
     "match",
     "read",
     "register",
+    "register_many",
     "registry",
+    "report",
     "train",
+    "write",
+    "write_poses",
 ]
 
 

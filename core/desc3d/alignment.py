@@ -10,8 +10,8 @@ from desc3d.arguments import check_count, choose_radius, seeded
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.features import infer_features
 from desc3d.files import as_cloud, usable
-from desc3d.geometry import Cloud, Points, Scan, make_pose, overlap_of, pair_radius
-from desc3d.interfaces import NO_POSE, Described, Detector, Look, Pass
+from desc3d.geometry import Cloud, Points, Scan, make_pose, move, overlap_of, pair_radius
+from desc3d.interfaces import NO_POSE, Described, Look, Pass
 from desc3d.pipelines import Device, Pipeline, Source, ready
 
 _KEYPOINTS = 5000
@@ -28,6 +28,7 @@ class Registration:
     matches: int = 0  # the matches that were weighed
     inliers: int = 0  # those that agree with the transform
     overlap: float = 0.0  # the share of the source that lies on the target
+    matched: Points | None = field(default=None, repr=False)  # (matches, 2, 3), in the source and the target
     success: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -51,13 +52,34 @@ def register(
     clouds = usable(as_cloud(source, "the source")), usable(as_cloud(target, "the target"))
     model = ready(pipeline, device)
     ours, theirs = scans_for(model, *clouds, radius)
-    chosen = keypoints is not None or detector is not None or not model.plan.detector.entry.default
-    passes = None if chosen else model.solver.passes(ours, theirs)
-    if passes is not None:
-        return align(model, ours, theirs, looks_in(model, ours, theirs, passes), seed)
-    chooser = model.detector if detector is None else open_detector(detector, device)
-    count = check_count(_KEYPOINTS if keypoints is None else keypoints)
-    return align(model, ours, theirs, _detected(model, ours, theirs, chooser, count, seed), seed)
+    return align(model, ours, theirs, Looker(model, keypoints, detector, seed).looks(ours, theirs), seed)
+
+
+class Looker:
+    """Describes scans as the solver asks, or at a detector's keypoints. A scan keeps what was found in it."""
+
+    def __init__(self, pipeline: Pipeline, keypoints: int | None, detector: DetectorSource | None, seed: int) -> None:
+        self.pipeline, self.seed = pipeline, seed
+        self.chosen = keypoints is not None or detector is not None or not pipeline.plan.detector.entry.default
+        self.detector = pipeline.detector if detector is None else open_detector(detector, pipeline.device)
+        self.count = check_count(_KEYPOINTS if keypoints is None else keypoints)
+
+    def looks(self, source: Scan, target: Scan) -> Iterator[Look]:
+        passes = None if self.chosen else self.pipeline.solver.passes(source, target)
+        return self._detected(source, target) if passes is None else looks_in(self.pipeline, source, target, passes)
+
+    def _detected(self, source: Scan, target: Scan) -> Iterator[Look]:
+        pipeline, (ours, theirs) = self.pipeline, (scan.derived(self, self._places) for scan in (source, target))
+        fixed = _described(pipeline, target, theirs)
+        uses_normals = "normals" in vars(target)
+        yield Look(_described(pipeline, source, ours), fixed, pipeline.device)
+        if uses_normals:
+            # A flat scan does not show which side its sensor was on, and the wrong one reverses its normals.
+            behind = source.derived("from behind", Scan.from_behind)
+            yield Look(_described(pipeline, behind, ours), fixed, pipeline.device)
+
+    def _places(self, scan: Scan) -> Points:
+        return scan.points[self.detector.select(scan.points, self.count, 1.0, seeded(self.seed))]
 
 
 def scans_for(pipeline: Pipeline, source: Cloud, target: Cloud, radius: float | str | None = None) -> tuple[Scan, Scan]:
@@ -70,16 +92,27 @@ def align(pipeline: Pipeline, source: Scan, target: Scan, looks: Iterable[Look],
     verdict = pipeline.solver.align(source, target, looks, seeded(seed))
     if verdict.pose is NO_POSE.pose:
         return Registration(np.eye(4), 0.0, source.radius, verdict.doubt, verdict.matches)
-    rotation = verdict.pose[:3, :3]
+    weighed = verdict.weighed
     return Registration(
-        make_pose(rotation, target.to_cloud(verdict.pose[:3, 3]) - rotation @ source.centre),
+        between_clouds(source, target, verdict.pose),
         float(verdict.confidence),
         source.radius,
         "" if verdict.confidence >= 0.5 else verdict.doubt,
         verdict.matches,
         verdict.inliers,
         overlap_of(source, target, verdict.pose),
+        None if weighed is None else np.stack([source.to_cloud(weighed.source), target.to_cloud(weighed.target)], 1),
     )
+
+
+def between_clouds(source: Scan, target: Scan, pose: Points) -> Points:
+    """A pose between two scans' own units, in their clouds' coordinates."""
+    return make_pose(pose[:3, :3], target.to_cloud(pose[:3, 3]) - pose[:3, :3] @ source.centre)
+
+
+def between_scans(source: Scan, target: Scan, pose: Points) -> Points:
+    """A pose between two clouds, in their scans' own units."""
+    return make_pose(pose[:3, :3], target.to_local(move(source.centre, pose)))
 
 
 def looks_in(pipeline: Pipeline, source: Scan, target: Scan, passes: Iterable[Pass]) -> Iterator[Look]:
@@ -88,19 +121,10 @@ def looks_in(pipeline: Pipeline, source: Scan, target: Scan, passes: Iterable[Pa
         yield Look(ours, _described(pipeline, target, each.target, each.zoom), pipeline.device)
 
 
-def _detected(
-    pipeline: Pipeline, source: Scan, target: Scan, detector: Detector, count: int, seed: int
-) -> Iterator[Look]:
-    ours, theirs = (scan.points[detector.select(scan.points, count, 1.0, seeded(seed))] for scan in (source, target))
-    fixed = _described(pipeline, target, theirs)
-    uses_normals = "normals" in vars(target)
-    yield Look(_described(pipeline, source, ours), fixed, pipeline.device)
-    if uses_normals:
-        # A flat scan does not show which side its sensor was on, and the wrong one reverses its normals.
-        yield Look(_described(pipeline, source.from_behind(), ours), fixed, pipeline.device)
-
-
 def _described(pipeline: Pipeline, scan: Scan, places: Points, zoom: float = 1.0) -> Described:
-    seen = scan if zoom == 1 else Scan(scan.cloud, zoom * scan.radius, pipeline.spec.voxel)
-    descriptors, frames, valid = infer_features(pipeline, seen, places / zoom)
-    return Described(places[valid], descriptors[valid], frames[valid])
+    def describe(own: Scan) -> Described:
+        seen = own if zoom == 1 else Scan(own.cloud, zoom * own.radius, pipeline.spec.voxel)
+        descriptors, frames, valid = infer_features(pipeline, seen, places / zoom)
+        return Described(places[valid], descriptors[valid], frames[valid])
+
+    return scan.derived((id(pipeline), zoom, places.tobytes()), describe)

@@ -15,6 +15,7 @@ from desc3d.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # With more, they would queue for Python's lock.
 _MAX_WORKERS = 4
@@ -73,7 +74,7 @@ def keep_freed_memory() -> None:
     np.empty(30 * 2**20, np.uint8)
 
 
-def side_by_side(work: Callable[[Item], None], items: Sequence[Item]) -> None:
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Do `work` on each item, on a few threads that split torch's among them.
 
     Whole items side by side keep the cores busier than many short operations that are each split.
@@ -82,16 +83,14 @@ def side_by_side(work: Callable[[Item], None], items: Sequence[Item]) -> None:
     threads = thread_count()
     workers = min(threads, len(items), _MAX_WORKERS)
     if workers <= 1:
-        for item in items:
-            work(item)
-        return
+        return [work(item) for item in items]
 
     def take_share() -> None:
         thread_count()  # torch sets a thread up on first use, which would undo the next line
         _openmp().limit(limits=threads // workers)  # for this thread alone
 
     with ThreadPoolExecutor(workers, initializer=take_share) as pool:
-        list(pool.map(work, items))
+        return list(pool.map(work, items))
 
 
 @cache

@@ -9,8 +9,9 @@ from desc3d import registry
 from desc3d.arguments import check_count, choose_radius, seeded
 from desc3d.compute import pick_device
 from desc3d.errors import InputError
-from desc3d.files import as_cloud, usable, write_points
-from desc3d.geometry import Indices, Points
+from desc3d.files import as_cloud, rows_in, usable, write
+from desc3d.files.fields import unnamed
+from desc3d.geometry import Cloud, Indices, Points
 from desc3d.interfaces import Detector
 from desc3d.pipelines import Device, Source, composed
 
@@ -31,7 +32,8 @@ class Keypoints:
 
     def save(self, path: str | os.PathLike[str], replace: bool = False) -> None:
         """Write a cloud file of x, y, z and score, in the format that its name ends with."""
-        write_points(Path(path), self.points, {"score": self.scores}, replace)
+        bare = Path(path).suffix.lower() in (".npy", ".xyz")  # a plain table of four columns
+        write(path, Cloud(self.points, fields={unnamed(3) if bare else "score": self.scores}), replace)
 
 
 def detect(
@@ -54,8 +56,7 @@ def detect(
     wanted = len(finite) if count is None else check_count(count)
     support = choose_radius(detector.own_radius if radius is None else radius, [finite])
     found = detector.choose(detector.rank(finite.points, wanted, support, seeded(seed)), count)
-    indices = whole.finite_rows()[found.rows]
-    return Keypoints(indices, whole.points[indices], found.scores, support)
+    return Keypoints(rows_in(whole, finite, found.rows), finite.points[found.rows], found.scores, support)
 
 
 def open_detector(source: DetectorSource, device: Device = None) -> Detector:

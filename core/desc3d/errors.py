@@ -12,6 +12,10 @@ class MismatchError(InputError):
     """A component cannot take what the stages before it give."""
 
 
+class LossWarning(UserWarning):
+    """The format that was chosen cannot hold something that the cloud has."""
+
+
 def nearest_names(name: str, known: Iterable[str]) -> str:
     """A sentence offering the known names closest to a mistyped one, or all of them if none is close."""
     choices = sorted(set(known))

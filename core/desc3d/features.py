@@ -15,7 +15,7 @@ from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
 from desc3d.compute import pick_device
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
-from desc3d.files import as_cloud, usable, write_atomically
+from desc3d.files import as_cloud, rows_in, usable, write_atomically
 from desc3d.geometry import Floats, Indices, Mask, Points, Scan
 from desc3d.matching import mutual_rows
 from desc3d.pipelines import Device, Pipeline, Source, ready
@@ -78,10 +78,12 @@ def describe(
     support = choose_radius(model.spec.radius if radius is None else radius, [finite])
     if isinstance(keypoints, Integral) and not isinstance(keypoints, bool):
         chooser = model.detector if detector is None else open_detector(detector, device)
-        indices = whole.finite_rows()[chooser.select(finite.points, check_count(keypoints), support, seeded(seed))]
+        rows = chooser.select(finite.points, check_count(keypoints), support, seeded(seed))
+        indices, places = rows_in(whole, finite, rows), finite.points[rows]
     else:
         indices = checked_rows(keypoints, whole)
-    return describe_scan(model, Scan(finite, support, model.spec.voxel), whole.points[indices], indices)
+        places = whole.points[indices]
+    return describe_scan(model, Scan(finite, support, model.spec.voxel), places, indices)
 
 
 def describe_scan(pipeline: Pipeline, scan: Scan, keypoints: Points, indices: Indices) -> Features:

@@ -1,5 +1,8 @@
 """Progress on stderr."""
 
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -8,6 +11,11 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+from desc3d.compute import side_by_side
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def progress_bar(show: bool) -> Progress:
@@ -22,3 +30,18 @@ def progress_bar(show: bool) -> Progress:
         refresh_per_second=2,
         disable=not show,
     )
+
+
+def map_with_progress(work: Callable[[Item], Result], items: Sequence[Item], bar: Progress, what: str) -> list[Result]:
+    """The results of `side_by_side`, under a bar that is gone when they are done."""
+    task = bar.add_task(what, total=len(items))
+
+    def counted(item: Item) -> Result:
+        result = work(item)
+        bar.advance(task)
+        return result
+
+    try:
+        return side_by_side(counted, items)
+    finally:
+        bar.remove_task(task)

@@ -1,16 +1,19 @@
 """The `desc` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
 import sys
+import warnings
 
 import typer
 
+from desc3d.cli.common import note
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
 from desc3d.cli.importing import import_checkpoint
 from desc3d.cli.plugins import plugins
-from desc3d.cli.scans import describe, keypoints, register
-from desc3d.errors import InputError
+from desc3d.cli.register import register
+from desc3d.cli.scans import describe, draw, keypoints
+from desc3d.errors import InputError, LossWarning
 
 app = typer.Typer(
     help="Describe, match and align 3D scans. Exit status: 0 done, 1 no trustworthy answer, 2 bad input.",
@@ -19,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (register, describe, keypoints, compose, evaluate, demo):
+for command in (register, describe, keypoints, draw, compose, evaluate, demo):
     app.command()(command)
 app.command("import")(import_checkpoint)
 app.add_typer(plugins, name="plugins")
@@ -27,7 +30,9 @@ app.add_typer(plugins, name="plugins")
 
 def main() -> None:
     try:
-        app(prog_name="desc")
+        with warnings.catch_warnings(action="always", category=LossWarning):
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            app(prog_name="desc")
     except (InputError, OSError) as error:
         typer.echo(f"desc: {error}", err=True)
         sys.exit(2)

@@ -1,9 +1,15 @@
 """Options and output that commands share."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+import desc3d
+
+if TYPE_CHECKING:
+    from desc3d import Cloud
 
 SPEC_HELP = "A preset, a shorthand like a+b+c, a YAML spec or a model file."
 
@@ -21,6 +27,17 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 
 def note(text: str) -> None:
     typer.echo(text, err=True)
+
+
+def note_dropped(name: str, count: int) -> None:
+    if count:
+        note(f"{name}: dropped {count} points that are not finite.")
+
+
+def read_scan(path: Path) -> "Cloud":
+    cloud = desc3d.read(path)
+    note_dropped(str(path), cloud.dropped)
+    return cloud
 
 
 def print_table(rows: Iterable[Sequence[str]], numbers: bool = False) -> None:

@@ -8,7 +8,7 @@ import typer
 
 import desc3d
 from desc3d.cli.common import DeviceOption, ForceOption, PipelineOption, note
-from desc3d.cli.scans import show_registration
+from desc3d.cli.register import show_registration
 
 # Training holds out every scene whose number ends in 9.
 _SCENE = 19
@@ -26,7 +26,7 @@ def demo(
     from desc3d.datasets import open_dataset
     from desc3d.files import check_output, write_atomically
     from desc3d.geometry import make_pose, move, pose_error, random_rotation
-    from desc3d.pictures import before_and_after
+    from desc3d.seeing.charts import before_and_after
 
     names = (Path(f"demo-{number}.png" if number > 1 else "demo.png") for number in count(1))
     out = out or next(name for name in names if force or not name.exists())

@@ -81,7 +81,7 @@ def evaluate(
     pooled: Annotated[
         bool, typer.Option("--pooled", help="Compare several runs over all pairs, not by means over scenes.")
     ] = False,
-    plot: Annotated[Path | None, typer.Option(help="Draw recall against time in this .png.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw recall against time, and any --curve, in this .png.")] = None,
     force: ForceOption = False,
     seed: SeedOption = 0,
     device: DeviceOption = None,
@@ -123,9 +123,7 @@ def evaluate(
     if curve and task == Task.register:
         raise InputError("--curve is for matches, not for the task 'register'.")
     if plot:
-        if plot.suffix.lower() != ".png":
-            raise InputError(f"{plot}: the name of a plot must end in .png.")
-        check_output(plot, force)
+        check_output(plot, force, suffixes=(".png",))
     # All are opened first, so that a mistyped name does not wait for the others' hours.
     pipelines = {spec: desc3d.compose(spec, device) if untrained else ready(spec, device) for spec in specs}
     counts: Sequence[int | None] = keypoints or [None]
@@ -142,7 +140,7 @@ def evaluate(
     else:
         _print_pairs("pipeline" if len(specs) > 1 else "keypoints", summaries, rows, curve)
     if plot:
-        write_atomically(plot, _recall_plot(rows), force)
+        write_atomically(plot, _recall_plot(rows, summaries if curve else {}), force)
     return None
 
 
@@ -165,13 +163,14 @@ def _print_pairs(corner: str, summaries: Mapping[str, Any], rows: Mapping[str, A
         _print_figures("threshold", {t: {name: own[t] for name, own in curves.items()} for t in summary["curve"]})
 
 
-def _recall_plot(rows: Mapping[str, Any]) -> bytes:
-    from desc3d.pictures import recall_against_time
+def _recall_plot(rows: Mapping[str, Any], summaries: Mapping[str, Any]) -> bytes:
+    from desc3d.seeing.charts import recall_against_time
 
     has_poses = all(row["registration_recall"] is not None for row in rows.values())
     key = "registration_recall" if has_poses else "feature_match_recall"
     points = {name.replace(".safetensors", ""): (row["seconds"], row[key]) for name, row in rows.items()}
-    return recall_against_time(points, key.replace("_", " "))
+    curves = {name.replace(".safetensors", ""): summary["curve"] for name, summary in summaries.items()}
+    return recall_against_time(points, key.replace("_", " "), curves)
 
 
 def _print_figures(corner: str, table: Mapping[str, Mapping[str, float | None]]) -> None:

@@ -2,14 +2,19 @@
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from desc3d.errors import InputError
 
 
-def check_output(path: Path, replace: bool = False, inputs: Iterable[Path] = ()) -> None:
+def check_output(
+    path: Path, replace: bool = False, inputs: Iterable[Path] = (), suffixes: tuple[str, ...] = ()
+) -> None:
     """Refuse, before any work is done, a path that cannot or must not be written."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"{path}: the name must end in {suffixes[0]}.")
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file to write.")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
@@ -20,14 +25,20 @@ def check_output(path: Path, replace: bool = False, inputs: Iterable[Path] = ())
         raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
 
 
-def write_atomically(path: Path, content: bytes, replace: bool = False) -> None:
+@contextmanager
+def atomically(path: Path, replace: bool = False) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole."""
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield partial
+        with partial.open("r+b") as file:
             os.fsync(file.fileno())
         check_output(path, replace)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, replace: bool = False) -> None:
+    with atomically(path, replace) as partial:
+        partial.write_bytes(content)

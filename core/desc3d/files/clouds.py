@@ -1,49 +1,19 @@
-"""Clouds from files and from other libraries' objects."""
+"""Clouds from whatever users hand in, and the points of them that are described."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 from desc3d.errors import InputError
-from desc3d.files.formats import READERS, Table
-from desc3d.geometry import Cloud, Points
-
-CLOUD_SUFFIXES = tuple(READERS)
-_NORMALS = (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z"))
-
-
-def read(path: str | os.PathLike[str]) -> Cloud:
-    """A PLY, PCD, NPY or XYZ file in float64, with any normals and viewpoint. Drops non-finite points."""
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}.")
-    suffix = path.suffix.lower()
-    if suffix not in READERS:
-        raise InputError(f"{path}: cannot read this format; the formats are {', '.join(READERS)}.")
-    try:
-        cloud = _from_table(READERS[suffix](path), str(path))
-    except Exception as error:  # the parsers fail in many ways on a damaged file
-        cause = f"it has no usable {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path}: truncated, or not a kind of {suffix[1:].upper()} file that can be read ({cause})."
-        ) from error
-    finite = cloud.finite_rows()
-    return replace(cloud.subset(finite), dropped=len(cloud) - len(finite))
-
-
-def _from_table(table: Table, name: str) -> Cloud:
-    def vectors(names: Iterable[str]) -> Points:
-        return np.stack([np.ravel(table.columns[axis]) for axis in names], 1, dtype=np.float64)
-
-    normals = next((vectors(names) for names in _NORMALS if table.columns.keys() >= set(names)), None)
-    # Writers put the viewpoint at the origin when they do not know it.
-    known = table.viewpoint is not None and np.any(table.viewpoint) and np.isfinite(table.viewpoint).all()
-    return Cloud(vectors("xyz"), name, 0, normals, np.array(table.viewpoint, np.float64) if known else None)
+from desc3d.files.crs import is_in_degrees
+from desc3d.files.fields import COLOUR
+from desc3d.files.reading import read
+from desc3d.geometry import Cloud, Indices, Points
+from desc3d.geometry.meshes import sample_surface
 
 
 def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
@@ -51,18 +21,27 @@ def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
     if isinstance(given, str | os.PathLike):
         return read(given)
     if hasattr(given, "point"):  # Open3D's tensor interface
-        given = given.point
-        given = Cloud(
-            given.positions.cpu().numpy(), name, 0, given.normals.cpu().numpy() if "normals" in given else None
-        )
-    name, viewpoint = (given.name, given.viewpoint) if isinstance(given, Cloud) else (name, None)
-    points, normals = _vectors(getattr(given, "points", given), name), getattr(given, "normals", None)
-    normals = _vectors(normals, f"the normals of {name}") if normals is not None and len(normals) else None
-    if normals is not None and len(normals) != len(points):
-        raise InputError(f"Cannot use {name}: it has {len(points)} points and {len(normals)} normals.")
+        given = given.to_legacy()
+    cloud = given if isinstance(given, Cloud) else Cloud(getattr(given, "points", given), name)
+    name, viewpoint = cloud.name, cloud.viewpoint
+    points = _vectors(cloud.points, name)
+    normals, colours = (_beside(getattr(given, what, None), what, points, name) for what in ("normals", "colors"))
     if viewpoint is not None and not (np.shape(viewpoint) == (3,) and np.isfinite(viewpoint).all()):
         raise InputError(f"Cannot use {name}: its viewpoint must be three finite numbers.")
-    return Cloud(points, name, 0, normals, None if viewpoint is None else np.asarray(viewpoint, np.float64))
+    fields = cloud.fields if colours is None else dict(zip(COLOUR, colours.T, strict=True))
+    if odd := [key for key, column in fields.items() if np.shape(column) != (len(points),) or key in ("x", "y", "z")]:
+        raise InputError(f"Cannot use {name}: its field {odd[0]} must have one value for each point, and its own name.")
+    viewpoint = None if viewpoint is None else np.asarray(viewpoint, np.float64)
+    fields = {key: np.asarray(column) for key, column in fields.items()}
+    return replace(cloud, points=points, normals=normals, viewpoint=viewpoint, fields=fields)
+
+
+def _beside(given: Any, what: str, points: Points, name: str) -> Points | None:
+    if given is None or not len(given):
+        return None
+    if len(given) != len(points):
+        raise InputError(f"Cannot use {name}: it has {len(points)} points and {len(given)} {what}.")
+    return _vectors(given, f"the {what} of {name}")
 
 
 def _vectors(given: Any, name: str) -> Points:
@@ -78,8 +57,22 @@ def _vectors(given: Any, name: str) -> Points:
 
 
 def usable(cloud: Cloud) -> Cloud:
-    """The cloud without its non-finite rows. Refuses one with nothing left to describe."""
-    finite = cloud.finite_rows()
+    """What is described of a cloud: its finite rows and, after them, samples of any faces. It has no fields."""
+    finite, bare = cloud.finite_rows(), replace(cloud, fields={})
     if not len(finite):
         raise InputError(f"There are no points in {cloud.name}.")
-    return cloud if len(finite) == len(cloud) else cloud.subset(finite)
+    bare = bare if len(finite) == len(cloud) else bare.subset(finite)
+    if is_in_degrees(bare):
+        raise InputError(
+            f"The coordinates of {cloud.name} are degrees of longitude and latitude, in which shapes are distorted."
+            " Project it first, for example to UTM with `pdal translate`."
+        )
+    return bare if bare.faces is None else sample_surface(bare)
+
+
+def rows_in(cloud: Cloud, described: Cloud, rows: Indices) -> Indices:
+    """The cloud's own rows for rows of `usable(cloud)`. A sample of a face gets the nearest vertex."""
+    finite, rows = cloud.finite_rows(), rows.copy()
+    if (sampled := rows >= len(finite)).any():
+        rows[sampled] = KDTree(described.points[: len(finite)]).query(described.points[rows[sampled]])[1]
+    return finite[rows]

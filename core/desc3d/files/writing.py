@@ -1,39 +1,79 @@
-"""Writing points, at full precision."""
+"""Writing a cloud with everything that it has, or saying what its format cannot hold."""
 
-import io
-from collections.abc import Callable, Mapping
+import os
+import warnings
+from dataclasses import replace as changed
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from desc3d.errors import InputError
-from desc3d.files.atomic import write_atomically
-from desc3d.geometry import Points
+from desc3d.errors import InputError, LossWarning
+from desc3d.files.atomic import atomically, check_output
+from desc3d.files.clouds import as_cloud
+from desc3d.files.crs import WKT
+from desc3d.files.fields import colours, is_text
+from desc3d.files.formats import FORMATS, Format
+from desc3d.geometry import Cloud
 
 
-def _write_ply(file: io.BytesIO, names: list[str], rows: Points) -> None:
-    # trimesh would round the coordinates to float32.
-    properties = "".join(f"property double {name}\n" for name in names)
-    file.write(f"ply\nformat binary_little_endian 1.0\nelement vertex {len(rows)}\n{properties}end_header\n".encode())
-    file.write(rows.astype("<f8").tobytes())
+def format_to_write(path: Path) -> Format:
+    if not (form := FORMATS.get(path.suffix.lower())) or not form.writer:
+        formats = ", ".join(suffix for suffix, form in FORMATS.items() if form.writer)
+        raise InputError(f"{path}: cannot write this format; the formats are {formats}.")
+    return form
 
 
-_WRITERS: dict[str, Callable[[io.BytesIO, list[str], Points], Any]] = {
-    ".ply": _write_ply,
-    ".npy": lambda file, _, rows: np.save(file, rows),
-    ".xyz": lambda file, _, rows: np.savetxt(file, rows, "%.17g"),
-}
+def write(path: str | os.PathLike[str], cloud: Any, replace: bool = False) -> None:
+    """Write a cloud in the format that the name ends with. First, a `LossWarning` names whatever will be left out."""
+    path, whole = Path(path), as_cloud(cloud)
+    form = format_to_write(path)
+    check_output(path, replace, whole.header.paths)
+    finite = whole.finite_rows()
+    if not len(finite):
+        raise InputError(f"There are no points in {whole.name} to write.")
+    kept, lost = _as_held(whole if len(finite) == len(whole) else whole.subset(finite), form)
+    if lost := [
+        *lost,
+        *whole.header.unread,
+        *[f"{len(whole) - len(finite)} points that are not finite"] * (len(finite) < len(whole)),
+    ]:
+        warnings.warn(f"{path} will not hold: {', '.join(lost)}.", LossWarning, stacklevel=2)
+    with atomically(path, replace) as partial:
+        try:
+            form.function(str(form.writer))(partial, kept)
+        except ValueError as error:
+            raise InputError(f"Cannot write {path}: {error}.") from error
 
 
-def check_points_name(path: Path) -> None:
-    if path.suffix.lower() not in _WRITERS:
-        raise InputError(f"{path}: cannot write this format; the formats are {', '.join(_WRITERS)}.")
+def _as_held(cloud: Cloud, form: Format) -> tuple[Cloud, list[str]]:
+    """The cloud without the fields that the format cannot hold, and the names of all that it loses."""
+    holds, colour, crs = set(form.holds.split()), colours(cloud.fields), cloud.header.crs
+
+    def is_held(name: str) -> bool:
+        if is_text(cloud.fields[name]):
+            return "text" in holds
+        if name in colour:
+            return bool(holds & {"colour", "bytes"})
+        return "numbers" in holds or (name in ("intensity", "alpha") and name in holds)
+
+    fields = {name: column for name, column in cloud.fields.items() if is_held(name)}
+    parts = {
+        "normals": cloud.normals is not None and "normals" not in holds,
+        "faces": cloud.faces is not None and "faces" not in holds,
+        "the sensor's position": cloud.viewpoint is not None and "viewpoint" not in holds,
+        "the coordinate system": bool(crs) and "crs" not in holds and not ("wkt" in holds and WKT in crs),
+        "colours beyond 8 bits": "bytes" in holds and bool(colour) and colour["red"].dtype != np.uint8,
+    }
+    lost = [name for name in cloud.fields if name not in fields] + [name for name, is_lost in parts.items() if is_lost]
+    if "longs" not in holds:
+        lost += [
+            f"the last digits of {name}"
+            for name, own in fields.items()
+            if own.dtype.kind in "iu" and not _fits_a_double(own)
+        ]
+    return changed(cloud, fields=fields), lost
 
 
-def write_points(path: Path, points: Points, fields: Mapping[str, Points], replace: bool = False) -> None:
-    """(N, 3) points, followed by a column for each of the (N,) `fields`."""
-    check_points_name(path)
-    content = io.BytesIO()
-    _WRITERS[path.suffix.lower()](content, [*"xyz", *fields], np.column_stack([points, *fields.values()]))
-    write_atomically(path, content.getvalue(), replace)
+def _fits_a_double(column: Any) -> bool:
+    return bool(column.dtype.itemsize < 8 or np.all(abs(column) <= 2**53))

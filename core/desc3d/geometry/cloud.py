@@ -1,6 +1,9 @@
 """The point cloud that users hand in and get back."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +12,17 @@ Points = NDArray[np.float64]
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Fields = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """What a file holds beside its points. `unread` names the parts that a `Cloud` does not carry."""
+
+    paths: tuple[Path, ...] = ()
+    crs: Mapping[int, bytes] = field(default_factory=dict)  # the coordinate system, as LAS's records by their id
+    las: Any = None  # a `laspy.LasHeader`
+    unread: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +30,7 @@ class Cloud:
     """`points` is (N, 3) float64. `name` appears in errors. `dropped` counts a file's non-finite points.
 
     (N, 3) `normals` and the sensor's (3,) `viewpoint`, where known, tell which side of a surface was seen.
+    `fields` holds every other (N,) column, such as `red` or `intensity`. A mesh has (F, 3) `faces`, of rows.
     """
 
     points: Points
@@ -23,6 +38,9 @@ class Cloud:
     dropped: int = 0
     normals: Points | None = None
     viewpoint: Points | None = None
+    fields: Fields = field(default_factory=dict)
+    faces: Indices | None = None
+    header: Header = Header()
 
     def __len__(self) -> int:
         return len(self.points)
@@ -32,14 +50,27 @@ class Cloud:
         return np.arange(len(self)) if finite.all() else np.flatnonzero(finite.all(1))
 
     def subset(self, rows: Indices | Mask) -> "Cloud":
-        return replace(self, points=self.points[rows], normals=None if self.normals is None else self.normals[rows])
+        """With the faces whose corners are all kept."""
+        points, faces = self.points[rows], self.faces
+        if faces is not None:
+            renumbered = np.full(len(self), -1)
+            renumbered[rows] = np.arange(len(points))
+            faces = renumbered[faces[(renumbered[faces] >= 0).all(1)]]
+        return replace(
+            self,
+            points=points,
+            normals=None if self.normals is None else self.normals[rows],
+            fields={name: column[rows] for name, column in self.fields.items()},
+            faces=faces,
+        )
 
-    def moved(self, pose: Points) -> "Cloud":
-        """Under a (4, 4) pose, with its normals and viewpoint."""
-        turn, shift = pose[:3, :3].T, pose[:3, 3]
+    def moved(self, pose: Points, into: "Cloud | None" = None) -> "Cloud":
+        """Under a (4, 4) pose, with its normals and viewpoint. Its coordinate system is now that of `into`, or none."""
+        turn, shift, frame = pose[:3, :3].T, pose[:3, 3], Header() if into is None else into.header
         return replace(
             self,
             points=self.points @ turn + shift,
             normals=None if self.normals is None else self.normals @ turn,
             viewpoint=None if self.viewpoint is None else self.viewpoint @ turn + shift,
+            header=replace(self.header, crs=frame.crs, paths=self.header.paths + frame.paths),
         )

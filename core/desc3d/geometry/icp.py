@@ -104,8 +104,17 @@ def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
 
 def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
     """The share of the source that the pose puts on the target."""
-    points = _spread(source, _SAMPLE // 2)
-    return _count_near(points, _fine(target), pose, _TOUCHING) / len(points)
+    return float(np.isfinite(gaps_to(target, _spread(source, _SAMPLE // 2), pose)).mean())
+
+
+def gaps_to(target: Scan, points: Points, pose: Points) -> Points:
+    """(N,): how far the pose puts each point off the target's surface. NaN if it does not lie on the target."""
+    return _gaps(points, _fine(target), pose, _TOUCHING)
+
+
+def share_among_threads(scan: Scan) -> None:
+    """Fit the normals that ICP would otherwise fit as it meets them."""
+    with_normals(_fine(scan))
 
 
 def _fine(scan: Scan) -> Surface:
@@ -121,11 +130,16 @@ def _spread(scan: Scan, most: int) -> Points:
 
 
 @kernel
-def _count_near(points: Points, surface: Surface, pose: Points, reach: float) -> int:
-    count = 0
+def _gaps(points: Points, surface: Surface, pose: Points, reach: float) -> Points:
+    gaps = np.full(len(points), np.nan)
     for i in range(len(points)):
-        count += nearest(surface, placed(pose, row_of(points, i)), reach) >= 0
-    return count
+        place = placed(pose, row_of(points, i))
+        partner = nearest(surface, place, reach)
+        if partner >= 0:
+            if surface.bends[partner] < 0:
+                fit_normal(surface, partner)
+            gaps[i] = abs(dot(add(row_of(surface.points, partner), place, -1.0), row_of(surface.normals, partner)))
+    return gaps
 
 
 @kernel

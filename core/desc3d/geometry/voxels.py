@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ _VOXELS_PER_CLOUD = 4500
 _VOXELS_PER_RADIUS = 8
 # Against a larger cloud, the voxel may exceed a cloud's own by this factor, or until the larger holds this many.
 _LEEWAY, _VOXELS_PER_MAP = 1.3, 400_000
+_LIGHT = 120_000
 _SAMPLE, _PROBES = 200_000, 128
 # A point this many times further out than the median one is a stray.
 _STRAY = 30
@@ -121,6 +123,23 @@ def count_voxels(points: Points, size: float) -> int:
 def pick_radius(clouds: Iterable[Cloud]) -> float:
     """One support radius for several clouds, to two digits: about 0.5 m for a view of a room."""
     return _radius_of(np.exp(np.mean([np.log(_natural_voxel(cloud)) for cloud in clouds])))
+
+
+def typical_radius(radii: Iterable[float]) -> float:
+    """The median of those that several clouds would pick, so that an odd one among them does not count."""
+    return _radius_of(np.exp(np.median(np.log(list(radii)))) / _VOXELS_PER_RADIUS)
+
+
+def lightened(cloud: Cloud) -> Cloud:
+    """As the centroids of small voxels, if it has far more than a scan is thinned to. Many then fit in memory."""
+    if len(cloud) <= 2 * _LIGHT or not (size := voxel_for(cloud.points, _LIGHT, most=0.5)):
+        return cloud
+    offsets = in_frame(cloud.points, middle(cloud.points[:: len(cloud) // _SAMPLE]), np.eye(3))
+    voxels, _, count = number_cells(cell_keys(offsets, size), _LIGHT)
+    rows = np.empty(count, np.int64)
+    rows[voxels] = np.arange(len(cloud))
+    centroids = _means(offsets, voxels, count)[0]
+    return replace(cloud.subset(rows), points=cloud.points[rows] + (centroids - offsets[rows]))
 
 
 def pair_radius(one: Cloud, other: Cloud) -> float:

@@ -76,6 +76,11 @@ class Verdict:
     doubt: str
     matches: int = 0
     inliers: int = 0
+    weighed: Matches | None = None
+
+    @classmethod
+    def on(cls, matches: Matches, pose: Points, confidence: float, doubt: str) -> "Verdict":
+        return cls(pose, confidence, doubt, len(matches), int(np.sum(matches.residuals(pose) < TOLERANCE)), matches)
 
 
 NO_POSE = Verdict(np.eye(4), 0.0, "too few keypoints match")

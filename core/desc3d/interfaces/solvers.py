@@ -68,7 +68,7 @@ class Solver(Component):
             confidence, doubt = min(confidence, 0.5 * stiffness / _STIFF), SLIDING
         elif shared < _SHARED_IN_PLACE and _scanner_stood_still(source, target, pose):
             confidence, doubt = confidence / 2, "what matches may be the scanner's own pattern"
-        return Verdict(pose, confidence, doubt, len(matches), int((residuals < TOLERANCE).sum()))
+        return Verdict.on(matches, pose, confidence, doubt)
 
 
 class LearnedSolver(Solver, nn.Module):

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from desc3d.errors import MismatchError
-from desc3d.geometry import Patches
+from desc3d.geometry import Floats, Patches
 from desc3d.interfaces.batch import Batch, Needs
 from desc3d.interfaces.component import Stage
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
@@ -42,6 +42,10 @@ class Representation(Stage):
     def supported(self, patches: Patches) -> Tensor:
         """(K,): whether each keypoint has enough around it."""
         return torch.from_numpy(patches.within().counts >= _MIN_SUPPORT)
+
+    def viewpoints(self, patches: Patches) -> Floats | None:
+        """(K, views, 3): where the cameras of its first images stand, if it has any. Only pictures use this."""
+        return None
 
     def target(self, patches: Patches, size: int) -> Tensor:
         """(K, size, 3): the points that a decoder should rebuild, in the frame in which they were seen."""

@@ -1,17 +1,18 @@
 """Fitting a learned solver, on whole pairs as `register` meets them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from rich.progress import Progress
 from scipy.spatial import KDTree
 
-from desc3d.alignment import looks_in, scans_for
-from desc3d.compute import side_by_side
+from desc3d.alignment import between_scans, looks_in, scans_for
 from desc3d.geometry import Cloud, Points, inverse, make_pose, pick_radius, random_rotation
 from desc3d.interfaces import Dataset, LearnedSolver
 from desc3d.pipelines import Pipeline
+from desc3d.progress import map_with_progress
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
@@ -26,27 +27,22 @@ _SPARSE, _FEWEST_POINTS = 0.08, 300
 _STRANGERS = 3
 
 
-def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, advance: Callable[[], None]) -> None:
+def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar: Progress) -> None:
     solver, seed = pipeline.solver, pipeline.spec.train.seed
     assert isinstance(solver, LearnedSolver)
     # The poses of real scans are often off by more than a solver must tell apart.
     datasets = [dataset for dataset in datasets if dataset.generated] or datasets
-    studies: list[Any] = [None] * count
 
-    def study(index: int) -> None:
+    def study(index: int) -> Any:
         rng = np.random.default_rng([seed, 2, index])
         one, other, truth = make_case(datasets[index % len(datasets)], rng)
         source, target = scans_for(pipeline, one, other)
-        if truth is not None:
-            truth = make_pose(truth[:3, :3], target.to_local(truth[:3] @ np.append(source.centre, 1)))
-        studies[index] = solver.study(
-            source, target, looks_in(pipeline, source, target, solver.schedule(source, target)), truth, rng
-        )
-        advance()
+        truth = None if truth is None else between_scans(source, target, truth)
+        looks = looks_in(pipeline, source, target, solver.schedule(source, target))
+        return solver.study(source, target, looks, truth, rng)
 
     pipeline.eval()
-    side_by_side(study, range(count))
-    solver.fit(studies, seed)
+    solver.fit(map_with_progress(study, range(count), bar, "fitting the solver"), seed)
 
 
 def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud, Points | None]:

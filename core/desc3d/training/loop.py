@@ -104,8 +104,8 @@ def _finish(
     if fine_tune or pairs < _FEWEST_SOLVER_PAIRS or not isinstance(learner.solver, LearnedSolver):
         write_atomically(out, run.best.read_bytes(), force)
         return
-    best, task = compose(run.best, learner.device), bar.add_task("fitting the solver", total=pairs)
-    fit_solver(best, datasets, pairs, lambda: bar.advance(task))
+    best = compose(run.best, learner.device)
+    fit_solver(best, datasets, pairs, bar)
     save_model(best, out, force)
 
 

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from desc3d.files import CLOUD_SUFFIXES
+from desc3d.files import scans_among
 from desc3d.interfaces import Dataset, Scene
 
 
 def scans_below(folder: Path) -> list[Path]:
     """The cloud files at any depth, leaving out hidden ones, such as the `._` twins that macOS writes."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in CLOUD_SUFFIXES and path.is_file())
-    return sorted(path for path in found if not any(p.startswith(".") for p in path.relative_to(folder).parts))
+    shown = (path for path in folder.rglob("*") if not any(p.startswith(".") for p in path.relative_to(folder).parts))
+    return sorted(scans_among(shown))
 
 
 class Folder(Dataset):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from desc3d.files import CLOUD_SUFFIXES
+from desc3d.files import scans_among
 from desc3d.geometry import Points
 from desc3d.interfaces import Dataset, InputError, Pair, Scene
 from desc3d_plugins.datasets.folder import scans_below
@@ -56,7 +56,7 @@ def _find_scenes(root: Path) -> list[tuple[Path, Path]]:
 
 
 def _numbered_scans(folder: Path) -> dict[int, Path]:
-    files = (path for path in sorted(folder.glob("*_*")) if path.suffix.lower() in CLOUD_SUFFIXES)
+    files = scans_among(sorted(folder.glob("*_*")))
     return dict(sorted((int(found[1]), path) for path in files if (found := _NUMBERED.fullmatch(path.stem))))
 
 

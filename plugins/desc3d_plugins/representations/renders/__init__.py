@@ -123,6 +123,9 @@ class Renders(Representation):
             axes = torch.stack([x, torch.linalg.cross(z, x), z], -1)[:, 0]
         return super().target(replace(patches, frames=axes.numpy()), size)
 
+    def viewpoints(self, patches: Patches) -> Floats:
+        return self.cameras(patches)[:, :, 3].detach().numpy()
+
     def _bearings(self, patches: Patches) -> tuple[Tensor, Tensor, Tensor]:
         """The cameras' up vector, the direction from which their azimuth counts, and the normal: (K, 1, 3) each."""
         frames = torch.from_numpy(np.asarray(patches.frames))[:, None]

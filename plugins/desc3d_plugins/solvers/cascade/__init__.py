@@ -1,13 +1,14 @@
 """Consensus in passes that grow finer while the answer is in doubt, with a learned judge."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
-from desc3d.geometry import Mask, Points, Scan, move, outline, polish
+from desc3d.geometry import Mask, Points, Scan, move, outline, polish, stiffness
 from desc3d.interfaces import (
     AMBIGUOUS,
     NO_OVERLAP,
@@ -25,7 +26,6 @@ from desc3d_plugins.solvers.cascade.evidence import SNUG, piercing
 from desc3d_plugins.solvers.cascade.judge import Judge, Lesson
 from desc3d_plugins.solvers.cascade.keypoints import keypoints
 from desc3d_plugins.solvers.cascade.likeness import Likeness
-from desc3d_plugins.solvers.cascade.sliding import stiffness
 from desc3d_plugins.solvers.consensus import Consensus, distinct
 
 # In support radii: a pose is right if it is this near the truth, on the overlap.
@@ -82,7 +82,8 @@ class Cascade(Consensus, LearnedSolver):
 
     def schedule(self, source: Scan, target: Scan) -> Iterator[Pass]:
         for step in self.config.steps:
-            yield Pass(keypoints(source, step.voxel, step.share), keypoints(target, step.voxel, step.share), step.zoom)
+            key, choose = (keypoints, step.voxel, step.share), partial(keypoints, voxel=step.voxel, share=step.share)
+            yield Pass(source.derived(key, choose), target.derived(key, choose), step.zoom)
 
     def passes(self, source: Scan, target: Scan) -> Iterator[Pass] | None:
         return self.schedule(source, target) if self.judge.fitted else None
@@ -109,8 +110,7 @@ class Cascade(Consensus, LearnedSolver):
             confidence, doubt = min(confidence, 0.4), NO_OVERLAP
         elif coverage > _COVERED and self._has_twin(candidates, best):
             confidence, doubt = min(confidence, 0.25), AMBIGUOUS
-        pose, matches = polish(source, target, pose)[0], candidates.looks[-1].matches
-        return Verdict(pose, confidence, doubt, len(matches), int(np.sum(matches.residuals(pose) < TOLERANCE)))
+        return Verdict.on(candidates.looks[-1].matches, polish(source, target, pose)[0], confidence, doubt)
 
     def study(
         self, source: Scan, target: Scan, looks: Iterable[Look], truth: Points | None, rng: np.random.Generator

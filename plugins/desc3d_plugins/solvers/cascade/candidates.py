@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from desc3d.geometry import Fit, Indices, Points, Scan, outline, settle
+from desc3d.geometry import Fit, Indices, Points, Scan, intrusion, outline, settle
 from desc3d_plugins.solvers.cascade.evidence import HOVERS, IN_FRONT, TOUCHES, contacts, evidence
 from desc3d_plugins.solvers.cascade.likeness import Likeness
-from desc3d_plugins.solvers.cascade.sight import intrusion
 from desc3d_plugins.solvers.consensus import distinct
 
 # In support radii: poses nearer than this are one.

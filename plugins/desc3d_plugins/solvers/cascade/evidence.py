@@ -7,20 +7,23 @@ import numpy as np
 
 from desc3d.compute import kernel, launch
 from desc3d.geometry import (
+    BLIND,
     OUTLINE_VOXEL,
     Fit,
     Points,
     Scan,
+    Sight,
     Surface,
     add,
+    clearance,
     dot,
     nearest,
     outline,
     placed,
     row_of,
+    sight,
     turned,
 )
-from desc3d_plugins.solvers.cascade.sight import BLIND, Sight, clearance, sight
 
 # What a point of one scan does on the other.
 TOUCHES, SNUG, AGREES, HOVERS, BOTH_BENT, ONE_BENT, IN_VIEW, IN_FRONT, FAR_IN_FRONT, BEHIND, ON_FLAT, FLAT_HOVERS = (

@@ -6,20 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from desc3d.compute import kernel
-from desc3d.geometry import (
-    OUTLINE_VOXEL,
-    Floats,
-    Points,
-    Scan,
-    Vector,
-    add,
-    cube_pixel,
-    dot,
-    locate_sensor,
-    outline,
-    placed,
-    row_of,
-)
+from desc3d.geometry.cloud import Floats, Points
+from desc3d.geometry.icp import OUTLINE_VOXEL, outline
+from desc3d.geometry.scan import Scan
+from desc3d.geometry.sensor import cube_pixel, locate_sensor
+from desc3d.geometry.surface import placed, row_of
+from desc3d.geometry.vectors import Vector, add, dot
 
 _PIXELS = 128
 _WIDEST = 8
@@ -45,10 +37,15 @@ def sight(scan: Scan) -> Sight:
 
 def intrusion(source: Scan, target: Scan, poses: Points) -> Points:
     """(H,): of a few points that land in the other scan's view, the share that is well inside its free space."""
-    counts = np.zeros((len(poses), 2))
-    for own, other, moves in (source, target, poses), (target, source, np.asarray(np.linalg.inv(poses), np.float64)):
-        _intrude(outline(own).points, sight(other), moves, counts)
-    return np.asarray(counts[:, 0] / (counts[:, 1] + 5))
+    counts = intruders(source, target, poses) + intruders(target, source, np.asarray(np.linalg.inv(poses), np.float64))
+    return np.asarray(counts[:, 0] / (counts[:, 2] + 5))
+
+
+def intruders(source: Scan, target: Scan, poses: Points) -> Points:
+    """(H, 3): of a few of the source's points, those well before the target, well behind it, and in its view."""
+    counts = np.zeros((len(poses), 3))
+    _intrude(outline(source).points, sight(target), poses, counts)
+    return counts
 
 
 @kernel
@@ -56,9 +53,10 @@ def _intrude(points: Points, seen: Sight, poses: Points, counts: Points) -> None
     for h in range(len(poses)):
         pose = poses[h]
         for i in range(0, len(points), len(points) // _PROBES + 1):
-            ahead, _ = clearance(seen, placed(pose, row_of(points, i)))
+            ahead, behind = clearance(seen, placed(pose, row_of(points, i)))
             counts[h, 0] += ahead > 1.5
-            counts[h, 1] += ahead > -1
+            counts[h, 1] += behind > 1.5
+            counts[h, 2] += ahead > -1
 
 
 def _look_around(scan: Scan) -> Sight:

@@ -1,0 +1,126 @@
+"""`desc register`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import desc3d
+from desc3d.cli.common import (
+    DetectorOption,
+    DeviceOption,
+    ForceOption,
+    JsonOption,
+    PipelineOption,
+    RadiusOption,
+    SeedOption,
+    note,
+    note_dropped,
+    read_scan,
+)
+from desc3d.errors import InputError
+
+if TYPE_CHECKING:
+    from desc3d import Assembly, Registration
+
+
+def register(
+    scans: Annotated[list[Path], typer.Argument(metavar="SOURCE TARGET | SCAN... | FOLDER", help="Files or folders.")],
+    out: Annotated[Path | None, typer.Option(help="Write the moved source, or all aligned scans as one cloud.")] = None,
+    pose: Annotated[
+        list[Path] | None, typer.Option("--pose", "--poses", help="Write poses to a .txt, .json, .log or folder.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an .html page that shows the result.")] = None,
+    pipeline: PipelineOption = "default",
+    radius: RadiusOption = None,
+    keypoints: Annotated[
+        int | None, typer.Option(min=1, help="In each scan. Default: as many as the pair needs.")
+    ] = None,
+    detector: DetectorOption = None,
+    device: DeviceOption = None,
+    seed: SeedOption = 0,
+    force: ForceOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, the first."""
+    from desc3d.joining.joining import listed
+
+    is_pair = len(scans) == 2 and not any(path.is_dir() for path in scans)
+    files, poses = scans if is_pair else listed(scans), pose or []
+    names = [str(path) for path in files]
+    _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, Path(pipeline)])
+    options: Any = pipeline, radius, device, keypoints, seed, detector
+    clouds = [read_scan(path) for path in files] if is_pair else []
+    result: Registration | Assembly
+    if is_pair:
+        result = desc3d.register(clouds[0], clouds[1], *options)
+        show_registration(result, as_json)
+    else:
+        result = desc3d.register_many(files, *options, progress=True)
+        _show_assembly(result, as_json)
+
+    trusted = (
+        result.success if isinstance(result, desc3d.Registration) else result.transforms[result.reference] is not None
+    )
+    if (out or poses) and not trusted:
+        note(f"So {' and '.join(map(str, filter(None, [out, *poses])))} will not be written.")
+    for path in poses if trusted else ():
+        desc3d.write_poses(path, result, names, force)
+    if report:
+        desc3d.report(report, result, clouds, force)
+    if out and trusted:
+        moved = result.merged() if isinstance(result, desc3d.Assembly) else clouds[0].moved(result.transform, clouds[1])
+        desc3d.write(out, moved, force)
+    raise typer.Exit(0 if result.success else 1)
+
+
+def _check_outputs(
+    out: Path | None, poses: Sequence[Path], report: Path | None, names: Sequence[str], force: bool, inputs: list[Path]
+) -> None:
+    """Before any work is done."""
+    from desc3d.files import check_output, format_to_write
+    from desc3d.results import check_pose_files
+
+    if out:
+        format_to_write(out)
+        check_output(out, force, inputs)
+    if report:
+        check_output(report, force, inputs, suffixes=(".html", ".htm"))
+    for path in poses:
+        check_pose_files(path, names, force, inputs)
+    outputs = [path.resolve() for path in (out, report, *poses) if path]
+    if len(set(outputs)) < len(outputs):
+        raise InputError("Two of --out, --pose and --report name the same file.")
+
+
+def show_registration(result: "Registration", as_json: bool = False) -> None:
+    _print(result, as_json)
+    verdict = "Aligned" if result.success else f"Not trustworthy ({result.reason})"
+    note(
+        f"{verdict}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
+        f" overlap {result.overlap:.0%}, radius {result.radius:g}."
+    )
+
+
+def _show_assembly(result: "Assembly", as_json: bool) -> None:
+    _print(result, as_json)
+    for scan in result.scans:
+        note_dropped(scan.name, scan.dropped)
+        if scan.transform is None:
+            note(f"Left out: {scan.reason}")
+    aligned = [scan for scan in result.scans if scan.transform is not None]
+    false = sum(not connection.used for connection in result.connections)
+    note(
+        f"Aligned {len(aligned)} of {len(result.scans)} scans in the frame of {result.scans[result.reference].name}:"
+        f" least confidence {min(scan.confidence for scan in aligned):.2f}, {len(result.connections) - false} overlaps"
+        f" used, {false} false ones rejected, radius {result.radius:g}."
+        if aligned
+        else "No two of the scans connect."
+    )
+
+
+def _print(result: "Registration | Assembly", as_json: bool) -> None:
+    from desc3d import results
+
+    typer.echo((results.as_json if as_json else results.as_text)(result).encode(errors="replace"), nl=False)

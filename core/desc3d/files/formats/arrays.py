@@ -1,0 +1,108 @@
+"""NumPy's files, and the bare float32 rows of KITTI and nuScenes."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from desc3d.files.fields import COLOUR, NORMAL, columns_of, has_names, named_by_content, usual_names
+from desc3d.files.formats.table import MOST_COLUMNS, Table, by_name, check_room
+from desc3d.geometry import Cloud
+from desc3d.geometry.cloud import Header
+
+_POINTS = ("points", "xyz", "pcd", "vertices", "positions", "coords", "keypoints")
+_TRIPLES = {"normals": NORMAL, "normal": NORMAL} | dict.fromkeys(("colors", "colours", "color", "rgb"), COLOUR)
+_PROBES = 6000
+
+
+def read_npy(path: Path) -> Table:
+    try:
+        return Table(_columns(np.lib.format.open_memmap(path, mode="r")))
+    except ValueError as error:
+        if "mmap length" not in str(error):
+            raise
+        raise ValueError("truncated: its header promises more rows than it holds") from error
+
+
+def _columns(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    if rows.dtype.names:
+        columns: dict[str, NDArray[Any]] = {}
+        for name, own in by_name(rows.reshape(-1)).items():
+            columns |= _split(name, own)
+        return columns
+    if rows.ndim != 2 or not 3 <= rows.shape[1] <= MOST_COLUMNS or rows.shape[0] == 3 < rows.shape[1]:
+        raise ValueError(f"it holds an array of shape {rows.shape}, not one row for each point")
+    return named_by_content(list(rows.T))
+
+
+def _split(name: str, array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """One column for each of the values that a row has."""
+    if array.ndim == 1:
+        return {name: array}
+    columns = array.reshape(len(array), int(np.prod(array.shape[1:]))).T
+    triple = (_TRIPLES | dict.fromkeys(_POINTS, ("x", "y", "z"))).get(name.lower()) if len(columns) == 3 else None
+    names = triple or [f"{name}_{place}" for place in range(len(columns))]
+    return dict(zip(names, columns, strict=True))
+
+
+def read_npz(path: Path) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        check_room(sum(member.file_size for member in archive.infolist()))
+    with np.load(path) as file:
+        arrays = {name: array for name, array in file.items() if isinstance(array, np.ndarray)}
+    if set("xyz") <= set(usual := usual_names(list(arrays))):
+        columns, count = {}, len(list(arrays.values())[usual.index("x")])
+    else:
+        tables = [name for name, own in arrays.items() if own.dtype.names or (own.ndim == 2 and own.shape[1] >= 3)]
+        tables = [name for name in tables if name.lower() in _POINTS] or tables
+        if len(tables) != 1:
+            raise ValueError(f"ambiguous: of its arrays ({', '.join(arrays)}), name the one with the points `points`")
+        count, columns = len(arrays[tables[0]]), _columns(arrays.pop(tables[0]))
+    faces = arrays.pop("faces", None)
+    for name in [name for name, own in arrays.items() if own.shape[:1] == (count,) and own[:1].size <= MOST_COLUMNS]:
+        columns = _split(name, arrays.pop(name)) | columns
+    return Table(columns, None, faces, Header(unread=tuple(f"array {name}" for name in arrays)))
+
+
+def read_bin(path: Path) -> Table:
+    """With no header, the values must show whether a row has four or five."""
+    if (size := path.stat().st_size) % 4:
+        raise ValueError(f"truncated, or not float32: it has {size} bytes")
+    values = np.fromfile(path, "<f4")
+    head = np.nan_to_num(values[:_PROBES]).astype(np.float64)
+    fifth, fourth = head[4::5], head[3::4]
+    has_rings = len(fifth) > 1 and np.all((fifth == fifth.round()) & (fifth >= 0) & (fifth < 256))
+    width = 5 if path.name.lower().endswith(".pcd.bin") or has_rings else 4
+    if len(values) % width:
+        raise ValueError(f"truncated: its {len(values)} values are no whole number of rows of {width}")
+    if width == 4 and (
+        np.any(fourth < 0) or min(_roughness(head, other) for other in (3, 5, 6)) < _roughness(head, 4) / 2
+    ):
+        raise ValueError("ambiguous: its rows are neither KITTI's x, y, z, intensity nor nuScenes' five values")
+    return Table(dict(zip((*"xyz", "intensity", "ring"), values.reshape(-1, width).T, strict=False)))
+
+
+def _roughness(values: NDArray[Any], width: int) -> float:
+    return float(abs(values[width:] - values[:-width]).mean()) if len(values) > 100 else 0.0
+
+
+def write_npy(path: Path, cloud: Cloud) -> None:
+    columns = columns_of(cloud)
+    rows = (
+        np.rec.fromarrays(list(columns.values()), names=list(columns))
+        if has_names(cloud)
+        else np.column_stack(list(columns.values()))
+    )
+    with path.open("wb") as file:
+        np.save(file, rows)
+
+
+def write_npz(path: Path, cloud: Cloud) -> None:
+    arrays = dict(cloud.fields) | {"points": cloud.points, "normals": cloud.normals, "faces": cloud.faces}
+    with zipfile.ZipFile(path, "w") as archive:  # np.savez would take a field called `file` for its argument
+        for name, array in arrays.items():
+            if array is not None:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

@@ -1,0 +1,95 @@
+"""OBJ and OFF, with their vertices as the file numbers them. trimesh splits, drops and reorders those."""
+
+import re
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from desc3d.files.fields import COLOUR, NORMAL, colour_bytes, colours
+from desc3d.files.formats.table import Table, check_count, load_rows, triangles
+from desc3d.files.formats.text import open_text, write_columns
+from desc3d.geometry import Cloud
+from desc3d.geometry.cloud import Header
+
+_OBJ_UNREAD = {"vt": "texture coordinates", "usemtl": "materials", "l": "lines", "g": "groups"}
+
+
+def read_obj(path: Path) -> Table:
+    with open_text(path) as file:
+        lines = file.read().replace("\\\n", " ").splitlines()
+    vertices: list[list[str]] = []
+    normals, polygons, keys, own_normals = [], [], set(), True
+    for key, *words in filter(None, (line.partition("#")[0].split() for line in lines)):
+        keys.add(key)
+        if key == "v":
+            vertices.append(words)
+        elif key == "vn":
+            normals.append(words)
+        elif key == "f":
+            corners = [word.split("/") for word in words]
+            own_normals = own_normals and all(len(each) < 3 or each[2] == each[0] for each in corners)
+            polygons.append([row - 1 if (row := int(each[0])) >= 0 else len(vertices) + row for each in corners])
+    widths = {len(words) for words in vertices}
+    if min(widths, default=3) < 3 or min(map(len, polygons), default=3) < 2:
+        raise ValueError("truncated: a vertex or a face has too few values")
+    if keys and not keys & {"v", "o", "g", "mtllib"}:
+        raise ValueError("not an OBJ file: it has no vertices")
+    names = (*"xyz", *COLOUR) if min(widths, default=3) >= 6 else tuple("xyz")
+    columns = dict(
+        zip(names, np.array([words[: len(names)] for words in vertices], float).reshape(-1, len(names)).T, strict=True)
+    )
+    unread = [what for key, what in _OBJ_UNREAD.items() if key in keys]
+    if own_normals and len(normals) == len(vertices) > 0:
+        columns |= dict(zip(NORMAL, np.array(normals, float).T, strict=True))
+    elif normals:
+        unread.append("the normals of faces' corners")
+    return Table(columns, None, triangles(polygons), Header(unread=tuple(unread)))
+
+
+def read_off(path: Path) -> Table:
+    with open_text(path) as file:
+        lines = filter(None, (line.partition("#")[0].strip() for line in file))
+        # ModelNet glues the counts to the keyword.
+        if not (start := re.fullmatch(r"((?:ST)?C?N?)OFF(.*)", next(lines, ""))):
+            raise ValueError("not an OFF file: it does not begin with OFF")
+        if len(counts := (start[2].strip() or next(lines, "")).split()) < 2:
+            raise ValueError("truncated: it has no counts of vertices and faces")
+        rows = load_rows(islice(lines, int(counts[0])))
+        check_count(int(counts[0]), len(rows))
+        faces = [line.split() for line in islice(lines, int(counts[1]))]
+    polygons = [list(map(int, words[1 : size + 1])) for words in faces if len(words) > (size := int(words[0]))]
+    check_count(int(counts[1]), len(polygons), "faces")
+    names = (*"xyz", *NORMAL * ("N" in start[1]), *(*COLOUR, "alpha") * ("C" in start[1]))
+    unread = ["face colours"] * any(len(words) > int(words[0]) + 1 for words in faces)
+    unread += ["texture coordinates"] * ("ST" in start[1])
+    columns = dict(zip(names, rows.T if len(rows) else np.empty((3, 0)), strict=False))
+    return Table(columns, None, triangles(polygons), Header(unread=tuple(unread)))
+
+
+def write_obj(path: Path, cloud: Cloud) -> None:
+    colour = [own / np.iinfo(own.dtype).max for own in colours(cloud.fields).values()]
+    with path.open("w", encoding="ascii") as file:
+        _write_lines(file, "v" + " {}" * (3 + len(colour)), np.column_stack([cloud.points, *colour]))
+        if cloud.normals is not None:
+            _write_lines(file, "vn {} {} {}", cloud.normals)
+        if cloud.faces is not None:
+            _write_lines(
+                file, "f {} {} {}" if cloud.normals is None else "f {0}//{0} {1}//{1} {2}//{2}", cloud.faces + 1
+            )
+
+
+def _write_lines(file: TextIO, pattern: str, rows: NDArray[Any]) -> None:
+    file.writelines(f"{pattern.format(*row.tolist())}\n" for row in rows)
+
+
+def write_off(path: Path, cloud: Cloud) -> None:
+    colour = colour_bytes(cloud.fields)
+    colour += [cloud.fields.get("alpha", np.full(len(cloud), 255))] * bool(colour)
+    normals, faces = [] if cloud.normals is None else list(cloud.normals.T), () if cloud.faces is None else cloud.faces
+    with path.open("w", encoding="ascii", newline="") as file:
+        file.write(f"{'C' * bool(colour)}{'N' * bool(normals)}OFF\n{len(cloud)} {len(faces)} 0\n")
+        write_columns(file, [*cloud.points.T, *normals, *colour])
+        _write_lines(file, "3 {} {} {}", np.asarray(faces))

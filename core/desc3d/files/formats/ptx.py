@@ -1,0 +1,34 @@
+"""Leica's PTX: gridded scans one after another, each with its pose."""
+
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from desc3d.files.fields import COLOUR
+from desc3d.files.formats.table import Table, check_count, load_rows, stacked
+from desc3d.files.formats.text import open_text
+from desc3d.geometry import move
+from desc3d.geometry.cloud import Header
+
+_HEADER_LINES = 10
+
+
+def read(path: Path) -> Table:
+    """All scans, each under its pose. Cells with no return are NaN."""
+    parts, sensor = [], None
+    with open_text(path) as file:
+        lines = (line.replace(",", ".") for line in file if not line.isspace())
+        while head := list(islice(lines, _HEADER_LINES)):
+            check_count(_HEADER_LINES, len(head), "lines before a scan")
+            count, pose = int(head[0]) * int(head[1]), load_rows(head[6:]).T
+            rows = load_rows(islice(lines, count))
+            check_count(count, len(rows))
+            rows[~rows[:, :3].any(1), :3] = np.nan
+            rows[:, :3], sensor = move(rows[:, :3], pose), pose[:3, 3]
+            names = (*"xyz", "intensity", *COLOUR, *(f"column_{place + 1}" for place in range(7, rows.shape[1])))
+            parts.append(dict(zip(names, rows.T, strict=False)))
+    if not parts:
+        raise ValueError("it is empty")
+    unread = ("the grid of rows and columns",)
+    return Table(stacked(parts), sensor if len(parts) == 1 else None, header=Header(unread=unread))

@@ -1,0 +1,62 @@
+"""What every reader gives, and the checks that they share. A reader raises ValueError with the cause."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from desc3d.geometry import Indices
+from desc3d.geometry.cloud import Fields, Header
+
+MOST_COLUMNS = 10_000
+
+
+class Table(NamedTuple):
+    columns: Fields
+    viewpoint: Any = None
+    faces: Indices | None = None
+    header: Header = Header()
+
+
+def by_name(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    return {name: rows[name] for name in rows.dtype.names or ()}
+
+
+def check_count(promised: int, held: int, what: str = "points") -> None:
+    if held != promised:
+        state = "truncated: " if held < promised else ""
+        raise ValueError(f"{state}its header promises {promised} {what} and it holds {held}")
+
+
+def check_room(size: int) -> None:
+    """For what a compressed file says it holds, in bytes."""
+    if size > psutil.virtual_memory().total:
+        raise ValueError(f"its header promises {size / 1e9:.0f} GB of points, which is more than the memory")
+
+
+def load_rows(lines: Any, **layout: Any) -> NDArray[Any]:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # no rows are an empty cloud
+        return np.asarray(np.loadtxt(lines, **{"ndmin": 2} | layout))
+
+
+def triangles(polygons: NDArray[Any] | Sequence[Sequence[Any]]) -> Indices:
+    """(F, 3): a fan for each polygon."""
+    if isinstance(polygons, np.ndarray):
+        fans = [polygons[:, [0, k, k + 1]] for k in range(1, polygons.shape[1] - 1)]
+        return np.stack(fans, 1).astype(np.int64).reshape(-1, 3) if fans else np.empty((0, 3), np.int64)
+    corners = [(own[0], own[k], own[k + 1]) for own in polygons for k in range(1, len(own) - 1)]
+    return np.array(corners, np.int64).reshape(-1, 3)
+
+
+def stacked(parts: Sequence[Mapping[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
+    """The parts' columns end to end. Where a part lacks one, it gets zeros or empty text."""
+    if len(parts) == 1:
+        return dict(parts[0])
+    kinds = {name: column.dtype for part in parts for name, column in part.items()}
+    return {
+        name: np.concatenate([part[name] if name in part else np.zeros(len(part["x"]), kind) for part in parts])
+        for name, kind in kinds.items()
+    }

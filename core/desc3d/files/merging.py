@@ -1,0 +1,40 @@
+"""Several clouds as one."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from desc3d.files.fields import NORMAL, colours, columns_of, distinct_names, widened
+from desc3d.files.formats.table import stacked
+from desc3d.geometry import Cloud
+
+
+def merge(numbered: Mapping[int, Cloud]) -> Cloud:
+    """Clouds of one frame as one, with the first's header. A field `scan` holds the number of each point's cloud."""
+    clouds = list(numbered.values())
+    colour = [colours(cloud.fields) for cloud in clouds]
+    if any(own["red"].dtype == np.uint16 for own in colour if own) or clouds[0].header.las:
+        colour = [widened(own) for own in colour]
+    names = {name for cloud in clouds for name in cloud.fields}
+    label = distinct_names([*names, "scan"])[-1]
+    columns = stacked(
+        [
+            columns_of(cloud) | own | {label: np.full(len(cloud), number, np.uint16)}
+            for cloud, own, number in zip(clouds, colour, numbered, strict=True)
+        ]
+    )
+    points = np.stack([columns.pop(axis) for axis in "xyz"], 1)
+    has_normals = any(cloud.normals is not None for cloud in clouds)
+    normals = np.stack([columns.pop(name) for name in NORMAL], 1) if has_normals else None
+    starts = np.cumsum([0, *map(len, clouds)])
+    faces = [cloud.faces + start for cloud, start in zip(clouds, starts, strict=False) if cloud.faces is not None]
+    header = replace(
+        clouds[0].header,
+        paths=tuple(path for cloud in clouds for path in cloud.header.paths),
+        unread=tuple(dict.fromkeys(part for cloud in clouds for part in cloud.header.unread)),
+    )
+    dropped = sum(cloud.dropped for cloud in clouds)
+    return Cloud(
+        points, "the merged cloud", dropped, normals, None, columns, np.concatenate(faces) if faces else None, header
+    )

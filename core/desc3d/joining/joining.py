@@ -1,0 +1,121 @@
+"""From a list of scans to their poses."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from desc3d.alignment import Looker, between_clouds
+from desc3d.arguments import choose_radius
+from desc3d.detection import DetectorSource
+from desc3d.errors import InputError
+from desc3d.files import as_cloud, scans_in, usable
+from desc3d.geometry import Cloud, Scan, pick_radius
+from desc3d.geometry.voxels import lightened, typical_radius
+from desc3d.joining.assembly import Assembly, Connection, Placement
+from desc3d.joining.groups import Groups
+from desc3d.joining.posegraph import Link, misfits
+from desc3d.joining.search import Search
+from desc3d.joining.tightening import KEPT, tighten
+from desc3d.pipelines import Device, Source, ready
+from desc3d.progress import map_with_progress, progress_bar
+
+MOST_SCANS = 5000
+
+
+def register_many(
+    scans: str | os.PathLike[str] | Iterable[Any],
+    pipeline: Source = "default",
+    radius: float | str | None = None,
+    device: Device = None,
+    keypoints: int | None = None,
+    seed: int = 0,
+    detector: DetectorSource | None = None,
+    progress: bool = False,
+) -> Assembly:
+    """Align a folder of scans, or a list of clouds, files and folders, in one frame. The options are `register`'s.
+
+    A scan that cannot be read, or that does not connect, is left out with the reason.
+    """
+    given, model = listed(scans), ready(pipeline, device)
+    looker, support = (
+        Looker(model, keypoints, detector, seed),
+        None if radius in (None, "auto") else choose_radius(radius, ()),
+    )
+    with progress_bar(progress) as bar:
+        opened = map_with_progress(_open, list(enumerate(given)), bar, "reading")
+        readable = {number: own for number, own in enumerate(opened) if not isinstance(own, Placement)}
+        if len(readable) < 2:
+            reasons = "".join(f" {own.reason}" for own in opened if isinstance(own, Placement))
+            raise InputError(f"Aligning takes two scans or more, and {len(readable)} can be used.{reasons}")
+        clouds, radii = zip(*readable.values(), strict=True)
+        support = support or typical_radius(radii)
+        prepared = map_with_progress(lambda cloud: Scan(cloud, support, model.spec.voxel), clouds, bar, "thinning")
+        search = Search(prepared, looker, bar)
+        groups = search.run()
+        links = tighten(groups, search.confidences, bar)
+    numbers = list(readable)
+    placed = dict(zip(numbers, _placements(groups), strict=True))
+    placements = [own if isinstance(own, Placement) else placed[number] for number, own in enumerate(opened)]
+    connections = _connections(groups, links, search.confidences, numbers)
+    return Assembly(placements, connections, numbers[groups.by_size()[0][0]], support, given)
+
+
+def listed(scans: Any) -> list[Any]:
+    """With each folder replaced by its scans, and each file named once."""
+    found: dict[Any, Any] = {}
+    for place, scan in enumerate([scans] if isinstance(scans, str | os.PathLike | Cloud) else scans):
+        if isinstance(scan, str | os.PathLike):
+            for path in scans_in(Path(scan)) if Path(scan).is_dir() else [Path(scan)]:
+                found.setdefault(path.resolve(), path)
+        else:
+            found[place] = scan
+        if len(found) > MOST_SCANS:
+            raise InputError(f"At most {MOST_SCANS} scans can be aligned at once.")
+    return list(found.values())
+
+
+def _open(numbered: tuple[int, Any]) -> tuple[Cloud, float] | Placement:
+    """The points to work on and the radius that suits them, or why there are none."""
+    number, scan = numbered
+    name = str(scan) if isinstance(scan, Path) else getattr(scan, "name", Cloud.name)
+    name = f"scan {number}" if name == Cloud.name else name
+    try:
+        cloud = lightened(usable(replace(as_cloud(scan, name), name=name)))
+        return cloud, pick_radius([cloud])
+    except InputError as error:
+        return Placement(name, reason=str(error))
+
+
+def _placements(groups: Groups) -> list[Placement]:
+    placed, everyone = {}, groups.by_size()
+    for group, rows in enumerate(everyone):
+        first, alone = rows[0], len(rows) == 1
+        for row in rows:
+            scan = groups.scans[row]
+            pose = np.eye(4) if row == first else between_clouds(scan, groups.scans[first], groups.between(row, first))
+            name, dropped = scan.cloud.name, scan.cloud.dropped
+            if group == 0 and not alone:
+                placed[row] = Placement(name, pose, float(groups.sureness[row, first]), "", group, pose, dropped)
+            else:
+                company = "any other scan" if alone else f"the largest group, only to {len(rows) - 1} more of its own"
+                placed[row] = Placement(name, None, 0.0, f"{name} does not connect to {company}.", group, pose, dropped)
+    return [placed[row] for row in sorted(placed)]
+
+
+def _connections(groups: Groups, links: list[Link], tried: dict[Link, float], numbers: list[int]) -> list[Connection]:
+    matched = [link for link, confidence in tried.items() if confidence >= 0.5]
+    same = {link: groups.labels[link.source] == groups.labels[link.target] for link in [*matched, *links]}
+    off = dict(zip(same, misfits(list(same), groups.poses).tolist(), strict=True))
+    false = [link for link in matched if not same[link] or off[link] >= KEPT]
+    sure = {(link.source, link.target): float(tried[link]) for link in set(matched) - set(false)}
+
+    def connection(link: Link, used: bool, confidence: float | None) -> Connection:
+        misfit = off[link] * groups.scans[0].radius if same[link] else None
+        return Connection(numbers[link.source], numbers[link.target], used, confidence, link.overlap, misfit)
+
+    kept = [connection(link, True, sure.get((link.source, link.target))) for link in links if off[link] < KEPT]
+    return kept + [connection(link, False, float(tried[link])) for link in false]

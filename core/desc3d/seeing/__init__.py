@@ -1,0 +1,1 @@
+"""Results to look at: an HTML page for an alignment, and PNG pictures."""

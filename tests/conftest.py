@@ -8,6 +8,8 @@ import pytest
 
 from desc3d.cli import main
 from desc3d.datasets import open_dataset
+from desc3d_plugins.datasets.simulated.depth_camera import Waves, fragment, look_at
+from desc3d_plugins.datasets.simulated.rooms import Room
 
 DESC = str(Path(sys.executable).with_name("desc"))
 
@@ -31,6 +33,16 @@ def room():
     scene = open_dataset(None)[19]
     (pair,) = scene.pairs
     return scene.cloud(pair.source).points, scene.cloud(pair.target).points, pair.pose
+
+
+@pytest.fixture(scope="session")
+def tour():
+    """Five scans from a camera that turns round in a room, each in its own frame, and the poses into the room's."""
+    rng = np.random.default_rng(5)
+    room, crumple = Room(rng), Waves(rng, 0.15, 0.9)
+    sights = (np.array([2 * np.cos(angle), 2 * np.sin(angle), 0.6]) for angle in 0.4 * np.arange(5))
+    poses = [look_at(np.array([0, 0, 1.5]) + rng.normal(0, 0.15, 3), sight) for sight in sights]
+    return [fragment(room.solids, crumple, pose, rng) for pose in poses], poses
 
 
 @pytest.fixture

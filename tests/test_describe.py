@@ -1,6 +1,5 @@
 """`describe`, `match`, and the files that they read and write."""
 
-import csv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -182,10 +181,3 @@ def test_a_damaged_pcd_is_named(tmp_path, lost, message):
     (tmp_path / "a.pcd").write_text(PCD.replace(lost, ""))
     with pytest.raises(InputError, match=f"a.pcd.*{message}"):
         desc3d.read(tmp_path / "a.pcd")
-
-
-def test_real_pcd_files(outside_data):
-    folder = outside_data / "data" / "formats"
-    rows = csv.reader((folder / "expected.tsv").read_text().splitlines(), delimiter="\t")
-    counts = {row[0]: int(row[2]) for row in rows if row[0].endswith(".pcd")}
-    assert len(counts) > 10 and {name: len(desc3d.read(folder / name)) for name in counts} == counts

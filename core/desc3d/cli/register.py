@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -50,7 +50,7 @@ def register(
     files, poses = scans if is_pair else listed(scans), pose or []
     names = [str(path) for path in files]
     _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, Path(pipeline)])
-    options: Any = pipeline, radius, device, keypoints, seed, detector
+    options = pipeline, radius, device, keypoints, seed, detector
     clouds = [read_scan(path) for path in files] if is_pair else []
     result: Registration | Assembly
     if is_pair:

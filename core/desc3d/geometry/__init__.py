@@ -3,12 +3,12 @@
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud, Floats, Indices, Mask, Points
 from desc3d.geometry.contact import stiffness
+from desc3d.geometry.freespace import BLIND, Sight, clearance, intrusion, sight
 from desc3d.geometry.icp import OUTLINE_VOXEL, Fit, outline, overlap_of, polish, refine, settle
 from desc3d.geometry.neighbours import Neighbours
 from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, poses_from_moments, random_rotation
 from desc3d.geometry.scan import Patches, Scan
 from desc3d.geometry.sensor import cube_pixel, locate_sensor, spread_directions
-from desc3d.geometry.sight import BLIND, Sight, clearance, intrusion, sight
 from desc3d.geometry.surface import Surface, make_surface, nearest, placed, row_of, turned
 from desc3d.geometry.vectors import (
     Vector,

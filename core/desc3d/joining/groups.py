@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from desc3d.geometry import Indices, Points, Scan, inverse, outline
-from desc3d.geometry.sight import intruders
+from desc3d.geometry.freespace import intruders
 from desc3d.joining.posegraph import Link, misfits
 
 # In support radii: links that differ by less speak for the same pose.

@@ -54,7 +54,7 @@ class Search:
                 done = looks is not None or (source, target) in self._exhausted
                 hopes[[source, target], [target, source]] += -np.inf if done else _HOPE * verdict.confidence
             hopes[groups.labels[:, None] == groups.labels] = -np.inf
-            pairs = []
+            pairs: list[Pair] = []
             for rows in groups.by_size()[1:]:
                 own = hopes[rows]
                 # A large group has more places where it may connect.

@@ -54,9 +54,8 @@ def _keypoints(cloud: Cloud, count: int, **options: Any) -> Figure:
     figure, axes = _from_two_sides(points)
     for panel, view in zip(figure.axes, axes, strict=True):
         scatter(panel, points, view, GREY)
-        panel.scatter(
-            *((found.points - np.median(points, axis=0)) @ view[:2].T).T, color=_RED, s=40, edgecolors="white"
-        )
+        xs, ys = view[:2] @ (found.points - np.median(points, axis=0)).T
+        panel.scatter(xs, ys, color=_RED, s=40, edgecolors="white")
     figure.suptitle(f"{len(found)} keypoints")
     return figure
 

@@ -76,7 +76,8 @@ def _shown(scans: dict[int, Scan], poses: dict[int, Points], pairs: list[tuple[i
             for other in partners[number]
         ]
         if each:
-            gaps = np.ma.median(np.ma.masked_invalid(each), 0).filled(np.nan) * scan.radius
+            touch = np.isfinite(each).any(0)
+            gaps[touch] = np.nanmedian(np.array(each)[:, touch], 0) * scan.radius
         shown[number] = Shown(scan.cloud.name, scan.to_cloud(points), scan.centre, poses.get(number), gaps)
     return shown
 

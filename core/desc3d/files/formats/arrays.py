@@ -91,7 +91,7 @@ def _roughness(values: NDArray[Any], width: int) -> float:
 def write_npy(path: Path, cloud: Cloud) -> None:
     columns = columns_of(cloud)
     rows = (
-        np.rec.fromarrays(list(columns.values()), names=list(columns))
+        np.rec.fromarrays(list(columns.values()), dtype=[(name, own.dtype) for name, own in columns.items()])
         if has_names(cloud)
         else np.column_stack(list(columns.values()))
     )

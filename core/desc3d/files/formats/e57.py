@@ -23,7 +23,7 @@ _NAMES = {
     **{name: f"nor:normal{name[1].upper()}" for name in NORMAL},
     **{name: f"color{name.title()}" for name in COLOUR},
 }
-_STANDARD = ("intensity", "timeStamp", "rowIndex", "columnIndex", "returnIndex", "returnCount")
+_STANDARD: tuple[str, ...] = ("intensity", "timeStamp", "rowIndex", "columnIndex", "returnIndex", "returnCount")
 _STANDARD += ("isIntensityInvalid", "isColorInvalid", "isTimeStampInvalid")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
 _EXTENSIONS = {

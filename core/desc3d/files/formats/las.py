@@ -117,7 +117,8 @@ def _is_layout(record: Any) -> bool:
 def _assigned(columns: Mapping[str, NDArray[Any]], layout: Any) -> dict[str, NDArray[Any]]:
     """The columns under the names of standard dimensions where they fit one, and else under other names."""
     standard = {squashed(each.name): each for each in layout.dimensions}
-    placed, extra = {}, {}
+    placed: dict[str, NDArray[Any]] = {}
+    extra = {}
     for name, column in columns.items():
         dimension = standard.get(squashed(name))
         if dimension is None:

@@ -84,7 +84,7 @@ def write(path: Path, cloud: Cloud) -> None:
     if colour and colour["red"].dtype == np.uint8:
         channels = [*COLOUR, *(["alpha"] if "alpha" in columns and fits(columns["alpha"], np.uint8) else [])]
         columns |= colour
-        packed = np.sum([columns.pop(name).astype(np.uint32) << _SHIFTS[name] for name in channels], 0, np.uint32)
+        packed = np.bitwise_or.reduce([columns.pop(name).astype(np.uint32) << _SHIFTS[name] for name in channels])
         columns |= {"rgba": packed} if "alpha" in channels else {"rgb": packed.view(np.float32)}
     rows = records({name: own.astype(np.float32) if own.dtype == np.float16 else own for name, own in columns.items()})
     names = rows.dtype.names or ()

@@ -15,7 +15,7 @@ from desc3d.geometry.cloud import Header
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
-_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ORDERS: dict[str, Any] = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _CAMERA = ("view_px", "view_py", "view_pz")  # as PCL writes it
 _HEADER_BYTES = 2**20
 
@@ -74,7 +74,7 @@ def _parse_header(text: str) -> tuple[list[_Element], bool]:
                 elements.append(_Element(name, int(rows), []))
             case ["property", "list", length, item, name] if elements:
                 elements[-1].properties.append(_Property(name, kind(item), kind(length)))
-            case ["property", item, *name] if elements and name:
+            case ["property", item, *name] if elements and name and item != "list":
                 elements[-1].properties.append(_Property("_".join(name), kind(item), None))
             case ["element" | "property", *_]:
                 raise ValueError(f"its header has a line that makes no sense: {' '.join(words)[:80]}")

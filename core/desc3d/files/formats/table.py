@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import psutil
@@ -37,9 +37,9 @@ def check_room(size: int) -> None:
         raise ValueError(f"its header promises {size / 1e9:.0f} GB of points, which is more than the memory")
 
 
-def load_rows(lines: Any, **layout: Any) -> NDArray[Any]:
+def load_rows(lines: Any, ndmin: Literal[1, 2] = 2, **layout: Any) -> NDArray[Any]:
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # no rows are an empty cloud
-        return np.asarray(np.loadtxt(lines, **{"ndmin": 2} | layout))
+        return np.asarray(np.loadtxt(lines, ndmin=ndmin, **layout))
 
 
 def triangles(polygons: NDArray[Any] | Sequence[Sequence[Any]]) -> Indices:

@@ -5,22 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar, cast
 
-import numba
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
+from desc3d.compiling import kernel as kernel
 from desc3d.errors import InputError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # With more, they would queue for Python's lock.
 _MAX_WORKERS = 4
-# Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -44,12 +41,6 @@ def has_bfloat16(device: torch.device) -> bool:
 def thread_count() -> int:
     """Kernels use as many threads as torch does, so one setting governs both."""
     return torch.get_num_threads()
-
-
-def kernel(function: Function) -> Function:
-    """Compile a function with numba, cached on disk and free of the GIL."""
-    compiler = numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")
-    return cast(Function, compiler(function))
 
 
 def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 128) -> None:

@@ -1,11 +1,13 @@
 """The `desc` command. Each command imports what it needs when it runs, so that `--help` stays quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 
 import typer
 
-from desc3d.cli.common import note
+from desc3d.cli.common import note, notes_on_stderr
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
@@ -29,8 +31,11 @@ app.add_typer(plugins, name="plugins")
 
 
 def main() -> None:
+    # torch and numba bring a million objects that never die. Searching them for garbage took a fifth of a short run.
+    gc.set_threshold(300_000)
+    atexit.register(gc.freeze)
     try:
-        with warnings.catch_warnings(action="always", category=LossWarning):
+        with warnings.catch_warnings(action="always", category=LossWarning), notes_on_stderr():
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="desc")
     except (InputError, OSError) as error:

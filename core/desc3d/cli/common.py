@@ -1,6 +1,8 @@
 """Options and output that commands share."""
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,6 +29,20 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 
 def note(text: str) -> None:
     typer.echo(text, err=True)
+
+
+@contextmanager
+def notes_on_stderr() -> Iterator[None]:
+    """Print what the library logs."""
+    log, handler = logging.getLogger("desc3d"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def note_dropped(name: str, count: int) -> None:

@@ -31,7 +31,7 @@ def demo(
     names = (Path(f"demo-{number}.png" if number > 1 else "demo.png") for number in count(1))
     out = out or next(name for name in names if force or not name.exists())
     check_output(out, force)
-    note("Simulating two scans and aligning them. The first run also compiles its kernels.")
+    note("Simulating two scans and aligning them.")
     scene = open_dataset(None)[_SCENE]
     pair = scene.pairs[0]
     scatter = make_pose(random_rotation(np.random.default_rng(0)), np.array([5.0, 0.0, 2.0]))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from desc3d.evaluation import evaluate, evaluate_keypoints
     from desc3d.features import Features, describe, match
     from desc3d.files import read, write
+    from desc3d.folders import describe_folder
     from desc3d.geometry import Cloud
     from desc3d.joining import Assembly, register_many
     from desc3d.pipelines import Pipeline, compose
@@ -32,6 +33,7 @@ _HOMES = {
     "Registration": "alignment",
     "compose": "pipelines",
     "describe": "features",
+    "describe_folder": "folders",
     "detect": "detection",
     "draw": "seeing.drawing",
     "evaluate": "evaluation",
@@ -57,6 +59,7 @@ __all__ = [
     "Registration",
     "compose",
     "describe",
+    "describe_folder",
     "detect",
     "draw",
     "evaluate",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from desc3d.arguments import check_count, choose_radius, seeded
+from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.features import infer_features
 from desc3d.files import as_cloud, usable
@@ -35,6 +36,7 @@ class Registration:
         object.__setattr__(self, "success", self.confidence >= 0.5)
 
 
+@own_threads()
 def register(
     source: Any,
     target: Any,

@@ -1,7 +1,9 @@
 """How work reaches the hardware: devices, compiled kernels on threads, and matrix products."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -18,6 +20,7 @@ Result = TypeVar("Result")
 
 # With more, they would queue for Python's lock.
 _MAX_WORKERS = 4
+_this_thread = threading.local()
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -40,7 +43,45 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def thread_count() -> int:
     """Kernels use as many threads as torch does, so one setting governs both."""
-    return torch.get_num_threads()
+    return getattr(_this_thread, "budget", 0) or torch.get_num_threads()
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `side_by_side`.
+
+    torch's threads spin while they wait for each other, which beside a busy process took up to 30 times as long. Ours
+    sleep. OpenMP's limit holds for this thread alone, and is put back.
+    """
+    before, _this_thread.budget = getattr(_this_thread, "budget", 0), thread_count()
+    try:
+        with _openmp().limit(limits=1):
+            yield
+    finally:
+        _this_thread.budget = before
+
+
+@contextmanager
+def without_spinning() -> Iterator[None]:
+    """For work that needs torch's own threads, such as a backward pass: they sleep while they wait.
+
+    GNU OpenMP reads its wait policy only when it is loaded, but stops spinning whenever it has more threads than
+    cores. So a second set of them is parked for the while. NumPy's BLAS, which spins too, gets one thread.
+    """
+    done = threading.Event()
+
+    def park() -> None:
+        torch.ones(2**20)  # large enough to start them
+        done.wait()
+
+    parker = threading.Thread(target=park, daemon=True)
+    parker.start()
+    try:
+        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+            yield
+    finally:
+        done.set()
+        parker.join()
 
 
 def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 128) -> None:

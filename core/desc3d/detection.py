@@ -7,7 +7,7 @@ from typing import Any
 
 from desc3d import registry
 from desc3d.arguments import check_count, choose_radius, seeded
-from desc3d.compute import pick_device
+from desc3d.compute import own_threads, pick_device
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, rows_in, usable, write
 from desc3d.files.fields import unnamed
@@ -36,6 +36,7 @@ class Keypoints:
         write(path, Cloud(self.points, fields={unnamed(3) if bare else "score": self.scores}), replace)
 
 
+@own_threads()
 def detect(
     cloud: Any,
     count: int | None = 250,

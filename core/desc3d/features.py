@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
-from desc3d.compute import pick_device
+from desc3d.compute import own_threads, pick_device
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, rows_in, usable, write_atomically
@@ -59,6 +59,7 @@ class Features:
         return cls(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
 
 
+@own_threads()
 def describe(
     cloud: Any,
     keypoints: Any = 5000,
@@ -102,6 +103,7 @@ def infer_features(pipeline: Pipeline, scan: Scan, places: Points) -> tuple[Floa
     return descriptors, frames, valid
 
 
+@own_threads()
 def match(source: Features, target: Features, device: Device = None) -> Indices:
     """(M, 2) rows of valid keypoints that are each other's nearest in descriptor space, the closest first."""
     if not (isinstance(source, Features) and isinstance(target, Features)):

@@ -1,40 +1,81 @@
 """Nearest neighbours between two sets of descriptors."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from desc3d.compute import argmin, matmul
+from desc3d.compute import argmin, matmul, side_by_side, thread_count
 from desc3d.geometry import Floats, Indices
 
-# The distances held at a time.
-_DISTANCES = 2**19
+# The rows and columns of distances held at a time: on a CPU, what fits its cache.
+_TILE, _GPU_TILE = (256, 2048), (8192, 8192)
 
 
-def distance_tables(ours: Tensor, theirs: Tensor) -> Iterator[Tensor]:
-    """The squared distances from (K, D) to (L, D) descriptors, a block of rows at a time."""
+class Nearest(NamedTuple):
+    """For K rows, the `partners` among L others at the least squared `distances`. For those L, the `closest` distance.
+
+    `crowds` is (K,): the log of the sum of exp(-squared distance) over all L.
+    """
+
+    partners: Tensor
+    distances: Tensor
+    closest: Tensor
+    crowds: Tensor
+
+
+def squared_distances(ours: Tensor, theirs: Tensor) -> Tensor:
+    """(K, L), from (K, D) and (L, D)."""
+    left, right = _factors(ours, theirs)
+    return matmul(left, right.T)
+
+
+def _factors(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
+    """With two more columns, so that one product gives the squared distances."""
     centre = theirs.mean(0)  # centring keeps the squares below from cancelling
     ours, theirs = ours - centre, theirs - centre
-    # Two more columns make one product give the squared distances.
-    ours = torch.cat([-2 * ours, ours.square().sum(1, keepdim=True), torch.ones_like(ours[:, :1])], 1)
-    theirs = torch.cat([theirs, torch.ones_like(theirs[:, :1]), theirs.square().sum(1, keepdim=True)], 1)
-    return (matmul(block, theirs.T) for block in ours.split(max(32, _DISTANCES // len(theirs))))
+    return (
+        torch.cat([-2 * ours, ours.square().sum(1, keepdim=True), torch.ones_like(ours[:, :1])], 1),
+        torch.cat([theirs, torch.ones_like(theirs[:, :1]), theirs.square().sum(1, keepdim=True)], 1),
+    )
+
+
+def nearest_rows(ours: Tensor, theirs: Tensor, crowds: bool = False) -> Nearest:
+    """In bounded memory. It fills in either `closest` or, if asked, `crowds`. Of equals, the first is the nearest."""
+    (left, right), (height, width) = _factors(ours, theirs), _TILE if ours.is_cpu else _GPU_TILE
+    # Results go into place at once. Small tensors kept between the large ones would fragment the heap without bound.
+    partners, sums = ours.new_zeros(len(ours), dtype=torch.int64), ours.new_zeros(len(ours))
+    distances, starts = ours.new_full((len(ours),), torch.inf), range(0, len(ours), height)
+
+    def sweep(own: range) -> Tensor:
+        closest = ours.new_full((len(theirs),), torch.inf)
+        for rows in (slice(start, start + height) for start in own):
+            for columns in (slice(start, start + width) for start in range(0, len(theirs), width)):
+                table = matmul(left[rows], right[columns].T)
+                found = argmin(table)
+                least = table.gather(1, found[:, None])[:, 0]
+                partners[rows] = torch.where(least < distances[rows], found + columns.start, partners[rows])
+                distances[rows] = torch.minimum(least, distances[rows])
+                if crowds:  # the ceiling keeps exp from numbers so small that they are slow
+                    sums[rows] += table.clamp_(max=60).neg_().exp_().sum(1)
+                else:
+                    closest[columns] = torch.minimum(closest[columns], table.amin(0))
+        return closest
+
+    shares = max(min(thread_count() if ours.is_cpu else 1, len(starts) // 2), 1)
+    closest = torch.stack(side_by_side(sweep, [starts[share::shares] for share in range(shares)])).amin(0)
+    return Nearest(partners, distances, closest, sums.log())
 
 
 def mutual_rows(ours: Floats, theirs: Floats, device: torch.device) -> Indices:
     """(M, 2) rows that are each other's nearest, the closest first."""
     if not len(ours) or not len(theirs):
         return np.empty((0, 2), np.int64)
-    nearest, distances, closest = [], [], torch.full((len(theirs),), torch.inf, device=device)
-    for table in distance_tables(*(torch.from_numpy(x).to(device) for x in (ours, theirs))):
-        found = argmin(table)
-        nearest.append(found)
-        distances.append(table.gather(1, found[:, None])[:, 0])
-        closest = torch.minimum(closest, table.amin(0))
-    partner = torch.cat(nearest)
-    rows = (torch.cat(distances) <= closest[partner]).nonzero()[:, 0]
+    partner, distances, closest, _ = nearest_rows(
+        torch.from_numpy(ours).to(device), torch.from_numpy(theirs).to(device)
+    )
+    rows = (distances <= closest[partner]).nonzero()[:, 0]
     # Equal descriptors, as on a perfect plane, tie for one partner. The first keeps it.
     first = torch.full_like(closest, len(ours), dtype=torch.int64).scatter_reduce(0, partner[rows], rows, "amin")
     rows = rows[first[partner[rows]] == rows]

@@ -2,12 +2,14 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
+from contextlib import redirect_stdout
 
 import typer
 
-from desc3d.cli.common import note, notes_on_stderr
+from desc3d.cli.common import is_leader, note, notes_on_stderr
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
@@ -35,7 +37,11 @@ def main() -> None:
     gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     try:
-        with warnings.catch_warnings(action="always", category=LossWarning), notes_on_stderr():
+        with (
+            warnings.catch_warnings(action="always", category=LossWarning),
+            notes_on_stderr(),
+            redirect_stdout(sys.stdout if is_leader() else io.StringIO()),
+        ):
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="desc")
     except (InputError, OSError) as error:

@@ -1,6 +1,7 @@
 """Options and output that commands share."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,8 +28,14 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Replace the output i
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
+def is_leader() -> bool:
+    """Of the processes that `torchrun` starts, only the first speaks."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
 def note(text: str) -> None:
-    typer.echo(text, err=True)
+    if is_leader():
+        typer.echo(text, err=True)
 
 
 @contextmanager

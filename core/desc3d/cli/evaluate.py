@@ -18,6 +18,7 @@ from desc3d.cli.common import (
     JsonOption,
     RadiusOption,
     SeedOption,
+    is_leader,
     print_table,
 )
 from desc3d.errors import InputError
@@ -139,7 +140,7 @@ def evaluate(
         typer.echo(json.dumps(summaries if len(summaries) > 1 else summaries[next(iter(rows))]))
     else:
         _print_pairs("pipeline" if len(specs) > 1 else "keypoints", summaries, rows, curve)
-    if plot:
+    if plot and is_leader():
         write_atomically(plot, _recall_plot(rows, summaries if curve else {}), force)
     return None
 

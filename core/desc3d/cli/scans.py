@@ -22,8 +22,10 @@ KeypointsOption = Annotated[int, typer.Option(min=1, help="How many keypoints to
 
 
 def describe(
-    scan: Annotated[Path, typer.Argument(help="The scan to describe.")],
-    out: Annotated[Path | None, typer.Option(help="The .npz to write. Default: the scan's name, here.")] = None,
+    scan: Annotated[Path, typer.Argument(help="The scan to describe, or a folder of scans.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The .npz, or the folder, to write. Default: named after SCAN, here.")
+    ] = None,
     pipeline: PipelineOption = "default",
     radius: RadiusOption = None,
     keypoints: KeypointsOption = 5000,
@@ -32,9 +34,17 @@ def describe(
     seed: SeedOption = 0,
     force: ForceOption = False,
 ) -> None:
-    """Write a scan's keypoints, descriptors and frames to an .npz file."""
+    """Write a scan's keypoints, descriptors and frames to an .npz file. A folder resumes if repeated."""
     from desc3d.files import check_output
 
+    if scan.is_dir():
+        out = out or Path(f"{scan.resolve().name}-features")
+        done = desc3d.describe_folder(scan, out, keypoints, pipeline, radius, device, seed, detector, force, True)
+        for reason in done.failures.values():
+            note(f"Left out: {reason}")
+        note(f"{len(done.files)} scans described, radius {done.radius:g}.")
+        typer.echo(out)
+        raise typer.Exit(1 if done.failures else 0)
     out = out or Path(f"{scan.stem}.npz")
     check_output(out, force, inputs=[scan, Path(pipeline), Path(detector or pipeline)])
     features = desc3d.describe(read_scan(scan), keypoints, pipeline, radius, device, seed, detector)

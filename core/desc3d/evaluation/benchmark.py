@@ -15,6 +15,7 @@ from scipy.spatial import KDTree
 from desc3d import registry
 from desc3d.alignment import Registration, align, register
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.compute import own_threads
 from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError
@@ -26,6 +27,7 @@ from desc3d.geometry import Indices, Scan, inverse, make_pose, move, pose_error,
 from desc3d.interfaces import Described, Detector, Look, Pair, Scene
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
 from desc3d.progress import progress_bar
+from desc3d.team import Team
 
 _FRAGMENTS_HELD = 80
 # How far a scan is moved, in its own widths.
@@ -47,6 +49,7 @@ class _Setting:
     seed: int
 
 
+@own_threads()
 def evaluate(
     pipeline: Source,
     data: Data,
@@ -67,10 +70,12 @@ def evaluate(
     seed: int = 0,
     device: Device = None,
     progress: bool = False,
+    distributed: bool = True,
 ) -> Report:
     """Measure matches and poses on a dataset's pairs. `docs/evaluation.md` defines the figures and options.
 
     Descriptors and outcomes are kept in `cache`, so a repeated or interrupted run does only what is missing.
+    Under `torchrun` the processes share the pairs, and each returns the whole report.
     """
     if as_register and (keep != 1 or not poses):
         raise InputError(
@@ -86,8 +91,9 @@ def evaluate(
     if not work:
         raise InputError(f"No pair is left by sample={sample} and overlap={overlap}. An overlap is from 0 to 1.")
 
-    results: dict[str, list[Outcome]] = {}
-    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress) as bar:
+    team, outcomes = Team.joined(distributed), []
+    own = team.share([(scene, pair) for scene, pairs in work for pair in pairs])
+    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and team.leads) as bar:
         key = digest(
             model.fingerprint(),
             chooser.fingerprint(),
@@ -99,8 +105,10 @@ def evaluate(
         setting = _Setting(model, chooser, store, key, keypoints, rotated, moved, keep, seed)
         solver = model.solver_fingerprint()
         bar.console.print(f"Keeping descriptors and results in {store.folder}")
-        task = bar.add_task("", total=sum(len(pairs) for _, pairs in work))
-        for scene, pairs in work:
+        task = bar.add_task("", total=len(own))
+        for scene, _ in work:
+            if not (pairs := [pair for owner, pair in own if owner is scene]):
+                continue
             clouds = (usable(scene.cloud(number)) for number in scene.scans)
             support = 0.0 if as_register else choose_radius(model.spec.radius if radius is None else radius, clouds)
             fragment = lru_cache(_FRAGMENTS_HELD)(partial(_Fragment, setting, scene, support))
@@ -112,8 +120,11 @@ def evaluate(
                 if as_register:
                     score = partial(_registered, source, target, pair, radius, None if detector is None else chooser)
                 outcome = store.outcome(digest(source.key, target.key, solver, radius, detector is None, *about), score)
-                results.setdefault(scene.name, []).append(outcome)
+                outcomes.append((scene.name, outcome))
                 bar.update(task, advance=1, description=scene.name)
+    results: dict[str, list[Outcome]] = {}
+    for name, outcome in team.gathered(outcomes):
+        results.setdefault(name, []).append(outcome)
     return Report(results)
 
 

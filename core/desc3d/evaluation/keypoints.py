@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from desc3d.arguments import checked_rows, choose_radius, seeded
+from desc3d.compute import own_threads
 from desc3d.datasets import Data, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.errors import InputError, nearest_names
@@ -48,6 +49,7 @@ class _Trial:
         return own | {"equal count": ranking.rows[:equal]}
 
 
+@own_threads()
 def evaluate_keypoints(
     detector: DetectorSource,
     data: Data,

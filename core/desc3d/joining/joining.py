@@ -10,6 +10,7 @@ import numpy as np
 
 from desc3d.alignment import Looker, between_clouds
 from desc3d.arguments import choose_radius
+from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, scans_in, usable
@@ -26,6 +27,7 @@ from desc3d.progress import map_with_progress, progress_bar
 MOST_SCANS = 5000
 
 
+@own_threads()
 def register_many(
     scans: str | os.PathLike[str] | Iterable[Any],
     pipeline: Source = "default",

@@ -1,7 +1,9 @@
 """The module that runs a plan's stages over a batch."""
 
 import hashlib
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -20,6 +22,8 @@ from desc3d.pipelines.spec import Spec
 # Outside training: the most keypoints in a batch, and the bytes that a batch may take.
 _CHUNK = 256
 _CHUNK_BYTES = 2**28
+# For what threads share: torch's generator, and a pipeline's mode.
+_taking_turns = threading.RLock()
 
 
 class Pipeline(nn.Module):
@@ -36,13 +40,14 @@ class Pipeline(nn.Module):
         super().__init__()
         self.plan = plan
         self.name = name or plan.name
-        with torch.random.fork_rng(devices=[]):
+        with _taking_turns, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(plan.spec.train.seed)
             self.stages = _build(plan.stages)
             self.losses = _build(plan.losses)
         self.detector: Detector = plan.detector.component(plan.detector.config)
         self.detector.host = self
         self.solver: Solver = plan.solver.component(plan.solver.config)
+        self._modes: list[bool] = []
         self.file: Path | None = None
         self.provenance: dict[str, Any] = {}
         self.ready = not any(list(stage.parameters()) for stage in self.stages_for(["descriptors"]))
@@ -124,16 +129,27 @@ class Pipeline(nn.Module):
             for name, array in arrays.items():
                 array[rows] = batch[name][: len(own)].cpu().numpy()
 
-        was_training = self.training
-        try:
-            self.eval()
+        with self._evaluating():
             ahead = grain if count and thread_count() > 1 else 0
             if ahead:
                 fill(slice(0, ahead))  # alone, since it makes the stages prepare the scan, with all threads
-            side_by_side(fill, [slice(start, start + chunk) for start in range(ahead, count, chunk)])
-        finally:
-            self.train(was_training)
+            share = min(chunk, max(-(-(count - ahead) // (thread_count() * grain)), 1) * grain)  # so that none is idle
+            side_by_side(fill, [slice(start, start + share) for start in range(ahead, count, share)])
         return {**arrays, "valid": valid}
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """In eval mode, until the last thread that uses it is done."""
+        with _taking_turns:
+            self._modes.append(self._modes[0] if self._modes else self.training)
+            self.eval()
+        try:
+            yield
+        finally:
+            with _taking_turns:
+                was_training = self._modes.pop()
+                if was_training and not self._modes:
+                    self.train()
 
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         """Each weighted loss and each penalty, by name. Training minimises their sum."""

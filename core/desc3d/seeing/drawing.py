@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
 from desc3d.arguments import check_count, choose_radius, seeded
+from desc3d.compute import own_threads
 from desc3d.detection import detect
 from desc3d.errors import InputError, nearest_names
 from desc3d.features import describe
@@ -28,6 +29,7 @@ _TILT, _OBLIQUE = (Rotation.from_euler("zx", turn, degrees=True).as_matrix() for
 _RED = np.array([0.85, 0.15, 0.1])
 
 
+@own_threads()
 def draw(
     kind: str,
     cloud: Any,

@@ -13,6 +13,7 @@ from desc3d.geometry import Cloud, Points, inverse, make_pose, pick_radius, rand
 from desc3d.interfaces import Dataset, LearnedSolver
 from desc3d.pipelines import Pipeline
 from desc3d.progress import map_with_progress
+from desc3d.team import Team
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
@@ -27,7 +28,7 @@ _SPARSE, _FEWEST_POINTS = 0.08, 300
 _STRANGERS = 3
 
 
-def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar: Progress) -> None:
+def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar: Progress, team: Team) -> None:
     solver, seed = pipeline.solver, pipeline.spec.train.seed
     assert isinstance(solver, LearnedSolver)
     # The poses of real scans are often off by more than a solver must tell apart.
@@ -42,7 +43,9 @@ def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar:
         return solver.study(source, target, looks, truth, rng)
 
     pipeline.eval()
-    solver.fit(map_with_progress(study, range(count), bar, "fitting the solver"), seed)
+    studies = team.gathered(map_with_progress(study, team.share(range(count)), bar, "fitting the solver"))
+    if team.leads:
+        solver.fit(studies, seed)
 
 
 def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud, Points | None]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from desc3d.errors import InputError
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.modelfile import read_tensors, write_tensors
+from desc3d.team import Team
 from desc3d.training.optimiser import Optimiser
 
 
@@ -19,6 +20,7 @@ class Run:
 
     folder: Path
     identity: dict[str, Any]
+    team: Team
     step: int = 0
     best_loss: float = math.inf
 

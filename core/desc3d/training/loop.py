@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 from rich.progress import Progress
 from tensorboardX import SummaryWriter
 
-from desc3d.compute import keep_freed_memory
+from desc3d.compute import keep_freed_memory, without_spinning
 from desc3d.datasets import Data, dataset_name, open_dataset, survey
 from desc3d.errors import InputError
-from desc3d.files import check_output, write_atomically
+from desc3d.files import check_output
 from desc3d.interfaces import Dataset, LearnedSolver, Needs
 from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
 from desc3d.pipelines.memory import check_memory
@@ -25,6 +25,7 @@ from desc3d.pipelines.modelfile import check_model_name
 from desc3d.pipelines.plan import resolve
 from desc3d.pipelines.spec import validated
 from desc3d.progress import progress_bar
+from desc3d.team import Team
 from desc3d.training.cases import fit_solver
 from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
@@ -47,14 +48,17 @@ def train(
     force: bool = False,
     device: Device = None,
     progress: bool = False,
+    distributed: bool = True,
     **settings: Any,
 ) -> Pipeline:
     """Train a pipeline, write the model with the best validation loss to `out`, and return that model.
 
     `settings` replace keys of the spec's `train`, such as `steps`. It starts from fresh weights unless
     `fine_tune`. State and log are kept in the folder `<out>.run`; the same call resumes from there.
+    Under `torchrun`, each process draws its own batches, and their gradients are averaged.
     """
-    out = Path(out)
+    out, team = Path(out), Team.joined(distributed)
+    progress = progress and team.leads
     check_model_name(out)
     start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
     check_output(out, force, inputs=[start.file] if start.file else [])
@@ -69,11 +73,13 @@ def train(
     if fine_tune and learner.plan.needs == Needs.PAIRS and isinstance(start.solver, LearnedSolver):
         with progress_bar(progress) as bar:
             datasets = [Paired(each, start, bar) if each.path else each for each in datasets]
-    samplers = [Sampler(learner.plan, datasets, learner.device, held_out) for held_out in (False, True)]
+    samplers = [Sampler(learner.plan, datasets, learner.device, held_out, team.rank) for held_out in (False, True)]
     samplers[0].batch(0)  # unusable data is refused before anything is written
 
     learner.ready = True
     learner.provenance = {"data": [dataset_name(each) for each in datasets], "seed": learner.spec.train.seed}
+    if team.size > 1:
+        learner.provenance["processes"] = team.size
     if fine_tune:
         learner.provenance["started_from"] = start.provenance
     identity = {
@@ -81,18 +87,20 @@ def train(
         "data": list(digests),
         "initial weights": learner.fingerprint(),
     }
-    run = Run(out.with_suffix(".run"), identity)
-    with _locked(run.folder), progress_bar(progress) as bar:
+    run = Run(out.with_suffix(".run"), identity, team)
+    with _locked(run.folder) if team.leads else nullcontext(), progress_bar(progress) as bar:
         bar.console.print(f"Training from {'its' if fine_tune else 'fresh'} weights on {', '.join(contents)}.")
-        optimiser = Optimiser(learner)
+        optimiser = Optimiser(learner, team)
+        team.wait()
         run.resume(learner, optimiser, discard_other=force)
+        team.copy_from_leader(learner.state_dict().values())
         _take_steps(learner, optimiser, run, samplers[0], samplers[1], bar)
-        if not run.best.exists():  # taken away since it was written
+        if not all(team.gathered([run.best.exists()] * team.leads)):  # taken away since it was written
             run.best_loss = math.inf
             _validate(learner, samplers[1], run)
+            team.wait()
         _finish(learner, run, datasets, out, force, fine_tune, bar)
-        run.checkpoint.unlink()
-        run.best.unlink()
+    team.wait()
     return compose(out, learner.device)
 
 
@@ -100,13 +108,14 @@ def _finish(
     learner: Pipeline, run: Run, datasets: list[Dataset], out: Path, force: bool, fine_tune: bool, bar: Progress
 ) -> None:
     """Write the best model, with its solver fitted if that learns. Fine-tuning keeps the solver as it was."""
-    pairs = round(learner.spec.train.solver_pairs * learner.spec.train.steps)
-    if fine_tune or pairs < _FEWEST_SOLVER_PAIRS or not isinstance(learner.solver, LearnedSolver):
-        write_atomically(out, run.best.read_bytes(), force)
-        return
-    best = compose(run.best, learner.device)
-    fit_solver(best, datasets, pairs, bar)
-    save_model(best, out, force)
+    best, pairs = compose(run.best, learner.device), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
+    if not fine_tune and pairs >= _FEWEST_SOLVER_PAIRS and isinstance(best.solver, LearnedSolver):
+        fit_solver(best, datasets, pairs, bar, run.team)
+    run.team.wait()
+    if run.team.leads:
+        save_model(best, out, force)
+        run.checkpoint.unlink()
+        run.best.unlink()
 
 
 def with_settings(
@@ -140,28 +149,30 @@ def _take_steps(
     settings = learner.spec.train
     saved = time.monotonic()
     keep_freed_memory()
-    log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10)
-    with closing(log):
+    log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10, write_to_disk=run.team.leads)
+    with closing(log), without_spinning():
         task = bar.add_task("training", total=settings.steps, completed=run.step)
         if run.step:
             bar.console.print(f"Resuming at step {run.step}.")
         while run.step < settings.steps:
-            with _seeded(learner, run.step):
+            with _seeded(learner, run.step, run.team.rank):
                 terms = learner.train().objective(training.batch(run.step))
                 loss = torch.stack(list(terms.values())).sum()
-                _check_finite(loss.item(), run)
+                mean = loss.detach().clone()
+                run.team.average([mean])  # so that all stop together
+                _check_finite(mean.item(), run)
                 optimiser.step(loss, run.step)
             run.step += 1
             for name, term in terms.items():
                 log.add_scalar(f"training/{name}", term.item(), run.step)
-            bar.update(task, completed=run.step, description=f"loss {loss.item():.4f}")
+            bar.update(task, completed=run.step, description=f"loss {mean.item():.4f}")
 
             due = run.step % settings.validate_every == 0 or run.step == settings.steps
             if due:
                 score = _validate(learner, validation, run)
                 log.add_scalar("validation/loss", score, run.step)
                 bar.console.print(f"step {run.step}: validation loss {score:.4f}")
-            if due or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+            if run.team.leads and (due or time.monotonic() - saved > _CHECKPOINT_SECONDS):
                 log.flush()
                 run.save(learner, optimiser)
                 saved = time.monotonic()
@@ -169,14 +180,20 @@ def _take_steps(
 
 def _validate(learner: Pipeline, validation: Sampler, run: Run) -> float:
     """The mean loss on held-out batches. Keeps the model if that is the best so far."""
+    run.team.copy_from_leader(learner.state_dict().values())  # batch statistics differ between processes
     with _seeded(learner, 0), torch.no_grad():
-        batches = (learner.eval().objective(validation.batch(index)) for index in range(_VALIDATION_BATCHES))
-        score = sum(float(term) for terms in batches for term in terms.values()) / _VALIDATION_BATCHES
+        batches = (
+            learner.eval().objective(validation.batch(index)) for index in run.team.share(range(_VALIDATION_BATCHES))
+        )
+        score = (
+            sum(run.team.gathered(float(term) for terms in batches for term in terms.values())) / _VALIDATION_BATCHES
+        )
     _check_finite(score, run)
     if score < run.best_loss:
         run.best_loss = score
         learner.provenance |= {"step": run.step, "validation_loss": score}
-        save_model(learner, run.best, replace=True)
+        if run.team.leads:
+            save_model(learner, run.best, replace=True)
     return score
 
 
@@ -186,9 +203,9 @@ def _check_finite(loss: float, run: Run) -> None:
 
 
 @contextmanager
-def _seeded(learner: Pipeline, step: int) -> Iterator[None]:
+def _seeded(learner: Pipeline, step: int, rank: int = 0) -> Iterator[None]:
     """torch's generators are seeded for this step alone, and the caller's are put back."""
-    seed = int(np.random.SeedSequence([learner.spec.train.seed, step]).generate_state(1)[0])
+    seed = int(np.random.SeedSequence([learner.spec.train.seed, step, rank]).generate_state(1)[0])
     gpus = [learner.device] if learner.device.type == "cuda" else []
     with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)

@@ -28,11 +28,14 @@ _ATTEMPTS = 20
 class Sampler:
     """The batches of training or, if `held_out`, of validation. Each dataset gets an equal share."""
 
-    def __init__(self, plan: Plan, datasets: Sequence[Dataset], device: torch.device, held_out: bool) -> None:
+    def __init__(
+        self, plan: Plan, datasets: Sequence[Dataset], device: torch.device, held_out: bool, rank: int = 0
+    ) -> None:
         self.plan = plan
         self.datasets = datasets
         self.device = device
         self.held_out = held_out
+        self.rank = 0 if held_out else rank
         self._example = lru_cache(maxsize=2 * _WINDOW)(self._make_example)
 
     def batch(self, step: int) -> Batch:
@@ -66,7 +69,7 @@ class Sampler:
         return Batch(patches, self.device, apart=~near)
 
     def _rng(self, stream: int, index: int) -> np.random.Generator:
-        return np.random.default_rng([self.plan.spec.train.seed, int(self.held_out), stream, index])
+        return np.random.default_rng([self.plan.spec.train.seed, int(self.held_out) + 2 * self.rank, stream, index])
 
     def _make_example(self, index: int) -> Example:
         rng = self._rng(1, index)

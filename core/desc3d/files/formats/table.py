@@ -1,7 +1,7 @@
 """What every reader gives, and the checks that they share. A reader raises ValueError with the cause."""
 
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -37,9 +37,12 @@ def check_room(size: int) -> None:
         raise ValueError(f"its header promises {size / 1e9:.0f} GB of points, which is more than the memory")
 
 
-def load_rows(lines: Any, ndmin: Literal[1, 2] = 2, **layout: Any) -> NDArray[Any]:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # no rows are an empty cloud
-        return np.asarray(np.loadtxt(lines, ndmin=ndmin, **layout))
+def load_rows(lines: Iterable[str], ndmin: Literal[1, 2] = 2, **layout: Any) -> NDArray[Any]:
+    """As `np.loadtxt`, which would warn of having no rows. Silencing a warning is not safe among threads."""
+    rest = iter(lines)
+    if (first := next((line for line in rest if line.partition("#")[0].strip()), None)) is None:
+        return np.empty((0, 3)[:ndmin], layout.get("dtype", float))
+    return np.asarray(np.loadtxt(chain([first], rest), ndmin=ndmin, **layout))
 
 
 def triangles(polygons: NDArray[Any] | Sequence[Sequence[Any]]) -> Indices:

@@ -10,14 +10,14 @@ from torch import Tensor
 from desc3d.compute import argmin, kernel, launch
 from desc3d.geometry import Floats, Points, Surface, count_voxels, make_surface, move, nearest, placed, row_of
 from desc3d.interfaces import TOLERANCE, Look, Matches
-from desc3d.matching import distance_tables
+from desc3d.matching import nearest_rows, squared_distances
 
 # Of the softmax over squared distances, for descriptors whose variance is 1.
 _TEMPERATURE = 0.14
 _PROBES = 800
 # Matches count once for each place of this size, in support radii. Those ranked this high also count apart.
 _PLACE, _LEADING = 0.5, 200
-_ELSEWHERE = 1.0
+_ELSEWHERE, _DISTANCES = 1.0, 2**20
 COLUMNS = 8
 
 
@@ -43,9 +43,14 @@ class Likeness:
         """For some source keypoints, the nearest descriptor away from where the pose puts them."""
         rows = np.arange(0, len(self.ours), len(self.ours) // _PROBES + 1)
         places = move(self.look.source.places[rows], pose), self.look.target.places
-        tables = (distance_tables(*map(torch.from_numpy, sides)) for sides in ((self.ours[rows], self.theirs), places))
-        found = [argmin(unlike + 1e6 * (apart < _ELSEWHERE**2)) for unlike, apart in zip(*tables, strict=True)]
-        return self.look.matches(np.stack([rows, torch.cat(found).numpy()], 1))
+        found = np.empty_like(rows)
+        for part in np.array_split(np.arange(len(rows)), len(rows) * len(self.theirs) // _DISTANCES + 1):
+            unlike, apart = (
+                squared_distances(torch.from_numpy(ours[part]), torch.from_numpy(theirs))
+                for ours, theirs in ((self.ours[rows], self.theirs), places)
+            )
+            found[part] = argmin(unlike + 1e6 * (apart < _ELSEWHERE**2)).numpy()
+        return self.look.matches(np.stack([rows, found], 1))
 
     def of(self, poses: Points) -> Points:
         """(H, COLUMNS) sums for each pose, which add up over several looks."""
@@ -58,12 +63,8 @@ class Likeness:
 
 def _nearest(ours: Tensor, theirs: Tensor) -> tuple[np.ndarray, Floats]:
     """Each row's nearest, and the log of the sum of exp(-squared distance) over all."""
-    rows, crowds = [], []
-    for table in distance_tables(ours, theirs):
-        rows.append(argmin(table))
-        # The floor keeps exp from numbers so small that they are slow.
-        crowds.append(table.clamp_(max=60).neg_().exp_().sum(1).log())
-    return torch.cat(rows).cpu().numpy(), torch.cat(crowds).cpu().numpy()
+    found = nearest_rows(ours, theirs, crowds=True)
+    return found.partners.cpu().numpy(), found.crowds.cpu().numpy()
 
 
 @kernel

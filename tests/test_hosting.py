@@ -1,0 +1,100 @@
+"""The library beside its host program: threads, forked workers, global settings and memory."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import desc3d
+from conftest import write_ply
+from desc3d import compute
+from desc3d.matching import mutual_rows, nearest_rows
+
+HOST = """
+import os, resource, warnings
+import numpy as np, threadpoolctl, torch
+import numba, scipy.spatial, scipy.special, scipy.sparse.linalg, trimesh  # they add warning filters of their own
+
+known = set(os.environ)
+
+def settings():
+    pools = {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+    return [
+        torch.get_num_threads(), torch.get_num_interop_threads(), torch.get_default_dtype(), torch.is_grad_enabled(),
+        torch.get_float32_matmul_precision(), torch.are_deterministic_algorithms_enabled(),
+        torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), np.geterr(),
+        np.get_printoptions(), numba.config.CACHE_DIR, sorted(set(os.environ) - known), pools, list(warnings.filters),
+    ]
+
+def work(pipeline):
+    return desc3d.describe("a.ply", 300, pipeline).descriptors
+
+torch.set_num_threads(2)
+before = settings()
+import desc3d
+pipelines = ["default", "equivariant", "multiview", "ukpgan"]
+here = list(map(work, pipelines))
+desc3d.register("a.ply", "b.ply"), desc3d.detect("a.ply"), desc3d.register_many(["a.ply", "b.ply"])
+changed = [(a, b) for a, b in zip(before, settings()) if a != b]
+assert not changed, changed
+
+loader = torch.utils.data.DataLoader(pipelines, None, num_workers=2, collate_fn=work, timeout=120)
+for ours, theirs in zip(here, loader, strict=True):
+    assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(ours)
+
+descriptors, peak = np.random.default_rng(0).random((40_000, 8), np.float32), resource.getrusage(0).ru_maxrss
+assert len(desc3d.matching.mutual_rows(descriptors, descriptors, torch.device("cpu"))) > 39_000
+assert resource.getrusage(0).ru_maxrss - peak < 100_000
+"""
+
+
+def test_calls_change_no_setting_work_in_forked_workers_and_match_in_bounded_memory(tmp_path, room):
+    write_ply(tmp_path / "a.ply", room[0][::3]), write_ply(tmp_path / "b.ply", room[1][::3])
+    subprocess.run([sys.executable, "-c", HOST], cwd=tmp_path, check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})
+
+
+def test_threads_that_share_a_pipeline_get_the_results_of_one(room):
+    model = desc3d.compose("multiview").train()  # whose batch norms would learn from a call in the wrong mode
+    calls = [lambda: desc3d.describe(room[0], 64, model).descriptors] * 5 + [
+        lambda: desc3d.register(*room[:2]).transform
+    ] * 3
+    alone, weights = [call() for call in calls], model.fingerprint()
+    with ThreadPoolExecutor(4) as pool:
+        for found, expected in zip(pool.map(lambda call: call(), calls), alone, strict=True):
+            np.testing.assert_allclose(found, expected, atol=0.01)
+    assert model.training and model.fingerprint() == weights
+
+
+def test_torch_stays_on_one_thread_inside_a_call_and_the_kernels_get_the_rest():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        with compute.own_threads(), compute.own_threads():
+            assert (torch.get_num_threads(), compute.thread_count()) == (1, 3)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_tiled_matching_agrees_with_the_whole_table():
+    rng = np.random.default_rng(0)
+    ours, theirs = rng.random((700, 6), np.float32), rng.random((4500, 6), np.float32)
+    table = torch.cdist(torch.from_numpy(ours).double(), torch.from_numpy(theirs).double()).square()
+    found = nearest_rows(torch.from_numpy(ours), torch.from_numpy(theirs), crowds=True)
+    assert found.partners.tolist() == table.argmin(1).tolist()
+    np.testing.assert_allclose(found.crowds, (-table).logsumexp(1), 1e-5)
+    mutual = {(i, j) for i, j in enumerate(table.argmin(1).tolist()) if table[:, j].argmin() == i}
+    assert set(map(tuple, mutual_rows(ours, theirs, torch.device("cpu")).tolist())) == mutual
+
+
+@pytest.mark.parametrize("preset", ["default", "equivariant", "multiview", "ukpgan"])
+def test_a_cpu_without_bfloat16_or_onednn_gives_the_same_descriptors(room, monkeypatch, preset):
+    usual = desc3d.describe(room[0], np.arange(0, 6000, 60), preset).descriptors
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(compute, "_ONEDNN", False)
+    plain = desc3d.describe(room[0], np.arange(0, 6000, 60), preset).descriptors
+    assert np.linalg.norm(usual - plain) < 0.05 * np.linalg.norm(plain - plain.mean(0))

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from desc3d.datasets import open_dataset
 from desc3d_plugins.datasets.simulated.depth_camera import Waves, fragment, look_at
 from desc3d_plugins.datasets.simulated.rooms import Room
 
+gc.set_threshold(300_000)  # torch and numba bring a million objects that never die
 DESC = str(Path(sys.executable).with_name("desc"))
 
 

@@ -141,7 +141,7 @@ def test_keypoints_command(desc, chair, tmp_path, name):
     ("arguments", "message"),
     [
         (["--out", "chair.ply", "--force"], "is an input"),
-        (["--out", "k.las"], "formats are"),
+        (["--out", "k.rcp"], "formats are"),
         (["--count", "x"], "auto"),
     ],
 )

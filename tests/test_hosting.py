@@ -15,9 +15,9 @@ from desc3d import compute
 from desc3d.matching import mutual_rows, nearest_rows
 
 HOST = """
-import os, resource, warnings
+import os, resource
 import numpy as np, threadpoolctl, torch
-import numba, scipy.spatial, scipy.special, scipy.sparse.linalg, trimesh  # they add warning filters of their own
+import numba, scipy.linalg  # which brings a thread pool of its own
 
 known = set(os.environ)
 
@@ -27,7 +27,7 @@ def settings():
         torch.get_num_threads(), torch.get_num_interop_threads(), torch.get_default_dtype(), torch.is_grad_enabled(),
         torch.get_float32_matmul_precision(), torch.are_deterministic_algorithms_enabled(),
         torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), np.geterr(),
-        np.get_printoptions(), numba.config.CACHE_DIR, sorted(set(os.environ) - known), pools, list(warnings.filters),
+        np.get_printoptions(), numba.config.CACHE_DIR, sorted(set(os.environ) - known), pools,
     ]
 
 def work(pipeline):

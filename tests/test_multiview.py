@@ -50,7 +50,9 @@ def test_parts_of_a_map_that_no_camera_sees_are_never_visited(room):
         scan = Scan(points, 0.3, voxel=0)
         stage, discs = renderer(), make_discs(scan, np.ones(len(points), np.float32))
         camera = stage.cameras(facing_z(scan, scan.to_local(room[0][:1]))).detach().numpy()[0, 0]
-        return leaves_in_view(discs.boxes, camera, *stage.lens[1:3], np.empty(len(discs.boxes), np.int64))
+        return leaves_in_view(
+            discs.boxes, camera, *stage.lens[1:3], np.empty((6, 4), np.float32), np.empty(len(discs.boxes), np.int64)
+        )
 
     alone = visited(room[0])
     assert 0 < alone < len(room[0]) / LEAF

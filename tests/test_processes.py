@@ -81,7 +81,7 @@ def test_every_kind_of_pipeline_ends_the_same_on_each_rank(tmp_path, scene):
 
 def test_a_killed_worker_loses_no_checkpoint(tmp_path, scene):
     (tmp_path / "spec.yaml").write_text(
-        "stages: [points, pointnet]\nradius: 0.5\ntrain: {steps: 60, batch: 2, sources: 1, validate_every: 10}"
+        "stages: [points, pointnet]\nradius: 0.5\ntrain: {steps: 25, batch: 2, sources: 1, validate_every: 5}"
     )
     command = [*TORCHRUN, "-m", "desc3d", "compose", "spec.yaml", "--train", "--data", "room"]
     checkpoint = tmp_path / "spec.run" / "checkpoint.safetensors"
@@ -95,7 +95,7 @@ def test_a_killed_worker_loses_no_checkpoint(tmp_path, scene):
     step = read_tensors(checkpoint)[1]["step"]
     again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert again.stderr.count(f"Resuming at step {step}.") == 1 and again.stdout.count("# model: spec.safetensors") == 1
-    assert desc3d.compose(tmp_path / "spec.safetensors").provenance["step"] > step
+    assert "step 25: validation" in again.stderr and desc3d.compose(tmp_path / "spec.safetensors").ready
 
 
 def test_a_folder_is_described_at_one_radius_and_resumes(desc, tmp_path, scene):

@@ -197,7 +197,7 @@ def unfinished(job, tmp_path, monkeypatch):
         return desc3d.train(job[0], tmp_path / "m.safetensors", tmp_path / "scans", steps=2, **options)
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop, "write_atomically", lambda *_: 1 / 0)
+        patch.setattr(loop, "_finish", lambda *_: 1 / 0)
         run()
     return run
 

@@ -9,6 +9,7 @@ import numpy as np
 from desc3d.arguments import check_count, choose_radius, seeded
 from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource, open_detector
+from desc3d.devices import on_best_device
 from desc3d.features import infer_features
 from desc3d.files import as_cloud, usable
 from desc3d.geometry import Cloud, Points, Scan, make_pose, move, overlap_of, pair_radius
@@ -37,6 +38,7 @@ class Registration:
 
 
 @own_threads()
+@on_best_device
 def register(
     source: Any,
     target: Any,
@@ -63,7 +65,7 @@ class Looker:
     def __init__(self, pipeline: Pipeline, keypoints: int | None, detector: DetectorSource | None, seed: int) -> None:
         self.pipeline, self.seed = pipeline, seed
         self.chosen = keypoints is not None or detector is not None or not pipeline.plan.detector.entry.default
-        self.detector = pipeline.detector if detector is None else open_detector(detector, pipeline.device)
+        self.detector = pipeline.detector if detector is None else open_detector(detector, pipeline.place)
         self.count = check_count(_KEYPOINTS if keypoints is None else keypoints)
 
     def looks(self, source: Scan, target: Scan) -> Iterator[Look]:

@@ -1,11 +1,13 @@
 """How work reaches the hardware: devices, compiled kernels on threads, and matrix products."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar, cast
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,19 +17,33 @@ from torch import Tensor
 from desc3d.compiling import kernel as kernel
 from desc3d.errors import InputError
 
+# A NumPy array or, where kernels run on a device, a tensor there.
+Array = Any
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+AUTO = "auto"
 # With more, they would queue for Python's lock.
 _MAX_WORKERS = 4
 _this_thread = threading.local()
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
+class Scratch(NamedTuple):
+    """Among `launch`'s last arguments: an array that each thread has to itself. On a GPU a kernel cannot make one."""
+
+    shape: tuple[int, ...]
+    dtype: Any = np.float32
+
+
 def pick_device(device: str | torch.device | None) -> torch.device:
-    """The named device, checked to be usable. None means the CPU."""
+    """The named device, checked to be usable. None is the CPU, and "auto" a CUDA device if there is one."""
+    if device == AUTO:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         chosen = torch.device(device or "cpu")
+        if chosen == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # under torchrun, each takes its own
+            chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
         torch.zeros(1, device=chosen).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"Cannot use device '{device}': {str(error).splitlines()[0]}") from error
@@ -84,21 +100,42 @@ def without_spinning() -> Iterator[None]:
         parker.join()
 
 
-def launch(body: Callable[..., None], count: int, *arguments: Any, grain: int = 128) -> None:
+def launch(
+    body: Callable[..., None], count: int, *arguments: Any, grain: int = 128, device: torch.device | None = None
+) -> None:
     """Run `body(first, last, *arguments)` over `range(count)`, giving each thread `grain` items or more.
 
-    A pool per call is safe under threads and forks, which numba's own `parallel=True` is not.
+    A pool per call is safe under threads and forks, which numba's own `parallel=True` is not. With a `device`, the same
+    body runs there, and what it writes must come from `empty` or `zeros`.
     """
+    if device is not None:
+        import_module("desc3d.cuda").launch_on(device, body, count, arguments)
+        return
+
+    def run(first: int, last: int) -> None:
+        body(first, last, *(np.empty(*each) if isinstance(each, Scratch) else each for each in arguments))
+
     threads = min(thread_count(), count // grain)
     if threads <= 1:
-        body(0, count, *arguments)
+        run(0, count)
         return
     edges = [count * part // threads for part in range(threads + 1)]
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(body, edges[part], edges[part + 1], *arguments) for part in range(1, threads)]
-        body(0, edges[1], *arguments)
+        others = [pool.submit(run, edges[part], edges[part + 1]) for part in range(1, threads)]
+        run(0, edges[1])
         for other in others:
             other.result()
+
+
+def empty(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:
+    """For a kernel that is launched with this `device` to write into."""
+    if device is None:
+        return np.empty(shape, dtype)
+    return torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device=device)
+
+
+def zeros(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:
+    return np.zeros(shape, dtype) if device is None else empty(shape, dtype, device).zero_()
 
 
 def keep_freed_memory() -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from desc3d import registry
 from desc3d.arguments import check_count, choose_radius, seeded
-from desc3d.compute import own_threads, pick_device
+from desc3d.compute import AUTO, own_threads, pick_device
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, rows_in, usable, write
 from desc3d.files.fields import unnamed
@@ -37,6 +38,7 @@ class Keypoints:
 
 
 @own_threads()
+@on_best_device
 def detect(
     cloud: Any,
     count: int | None = 250,
@@ -66,7 +68,7 @@ def open_detector(source: DetectorSource, device: Device = None) -> Detector:
     if isinstance(source, str) and any(source == entry.name for entry in registry.entries("detector")):
         component = registry.get("detector", source)
         detector: Detector = component(component.Config())
-        detector.device = pick_device(device)
+        detector.device = device if device == AUTO else pick_device(device)
         return detector
     model = composed(source, device)
     # Its keypoints would be the default detector's, and pass for its own.

@@ -14,6 +14,7 @@ import numpy as np
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
 from desc3d.compute import own_threads, pick_device
 from desc3d.detection import DetectorSource, open_detector
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, rows_in, usable, write_atomically
 from desc3d.geometry import Floats, Indices, Mask, Points, Scan
@@ -60,6 +61,7 @@ class Features:
 
 
 @own_threads()
+@on_best_device
 def describe(
     cloud: Any,
     keypoints: Any = 5000,
@@ -104,6 +106,7 @@ def infer_features(pipeline: Pipeline, scan: Scan, places: Points) -> tuple[Floa
 
 
 @own_threads()
+@on_best_device
 def match(source: Features, target: Features, device: Device = None) -> Indices:
     """(M, 2) rows of valid keypoints that are each other's nearest in descriptor space, the closest first."""
     if not (isinstance(source, Features) and isinstance(target, Features)):

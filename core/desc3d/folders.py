@@ -11,6 +11,7 @@ from typing import Any
 from desc3d.arguments import check_count, choose_radius
 from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource, open_detector
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.features import describe
 from desc3d.files import read, scans_in, usable, write_atomically
@@ -34,6 +35,7 @@ class DescribedFolder:
 
 
 @own_threads()
+@on_best_device
 def describe_folder(
     folder: str | os.PathLike[str],
     out: str | os.PathLike[str],

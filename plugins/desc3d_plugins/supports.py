@@ -15,4 +15,4 @@ _VOXELS = 9
 
 def support(patches: Patches, reach: float) -> Neighbours:
     """The neighbours within `reach` radii, in the scan's axes."""
-    return patches.thinned_within(reach, reach / _VOXELS)
+    return patches.thinned_within(reach, reach / _VOXELS, patches.device)

@@ -22,7 +22,9 @@ DetectorOption = Annotated[
     str | None, typer.Option(help="What picks the keypoints: a detector, such as iss, or a pipeline that gives scores.")
 ]
 RadiusOption = Annotated[str | None, typer.Option(help="Support radius in the scans' unit, or 'auto'.")]
-DeviceOption = Annotated[str | None, typer.Option(help="cpu (the default), cuda, cuda:1, ...")]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="cpu, cuda, cuda:1, ... Default: a GPU that works, else the CPU.")
+]
 SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

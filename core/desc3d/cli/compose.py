@@ -44,12 +44,13 @@ def compose(
     out = out or Path(f"{stem}{'-retrained' if from_model else ''}.safetensors")
     try:
         model = desc3d.train(
-            pipeline,
+            spec,
             out,
             data,
             radius=radius,
             fine_tune=fine_tune,
             force=force,
+            device=device,
             progress=True,
             steps=steps,
             batch=batch,

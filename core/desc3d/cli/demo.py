@@ -34,7 +34,7 @@ def demo(
     note("Simulating two scans and aligning them.")
     scene = open_dataset(None)[_SCENE]
     pair = scene.pairs[0]
-    scatter = make_pose(random_rotation(np.random.default_rng(0)), np.array([5.0, 0.0, 2.0]))
+    scatter = make_pose(random_rotation(np.random.default_rng(0)), np.array([2.0, 0.0, 2.0]))
     source, target = move(scene.cloud(pair.source).points, scatter), scene.cloud(pair.target).points
     result = desc3d.register(source, target, pipeline, device=device)
     show_registration(result)

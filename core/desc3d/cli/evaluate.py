@@ -113,11 +113,12 @@ def evaluate(
         for name in (*on_pairs, "keypoints", "curve", "pooled", "plot"):
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
                 raise InputError(f"--{name.replace('_', '-')} is for pairs of scans, not for the task '{task}'.")
-        detectors = {spec: open_detector(spec, device) for spec in specs}
+        for spec in specs:
+            open_detector(spec, device)
         table = {
             _label(spec if len(specs) > 1 else None, row): cells
-            for spec, chosen in detectors.items()
-            for row, cells in desc3d.evaluate_keypoints(chosen, dataset, task, **shared).items()
+            for spec in specs
+            for row, cells in desc3d.evaluate_keypoints(spec, dataset, task, **shared).items()
         }
         return typer.echo(json.dumps(table)) if as_json else _print_figures(_HEADINGS[task], table)
 
@@ -126,13 +127,14 @@ def evaluate(
     if plot:
         check_output(plot, force, suffixes=(".png",))
     # All are opened first, so that a mistyped name does not wait for the others' hours.
-    pipelines = {spec: desc3d.compose(spec, device) if untrained else ready(spec, device) for spec in specs}
+    for spec in specs:
+        desc3d.compose(spec, device) if untrained else ready(spec, device)
     counts: Sequence[int | None] = keypoints or [None]
     summaries = {
         _label(spec if len(specs) > 1 else None, count if len(counts) > 1 else None) or spec: desc3d.evaluate(
-            pipeline, dataset, keypoints=count, as_register=task == Task.register, **on_pairs, **shared
+            spec, dataset, keypoints=count, as_register=task == Task.register, **on_pairs, **shared
         ).summary()
-        for spec, pipeline in pipelines.items()
+        for spec in specs
         for count in counts
     }
     rows = {name: summary["pooled" if pooled else "mean"] for name, summary in summaries.items()}

@@ -18,6 +18,7 @@ from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
 from desc3d.compute import own_threads
 from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right, repeatability
 from desc3d.evaluation.store import Store, code_digest, digest
@@ -50,6 +51,7 @@ class _Setting:
 
 
 @own_threads()
+@on_best_device
 def evaluate(
     pipeline: Source,
     data: Data,

@@ -13,6 +13,7 @@ from desc3d.arguments import checked_rows, choose_radius, seeded
 from desc3d.compute import own_threads
 from desc3d.datasets import Data, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError, nearest_names
 from desc3d.files import usable
 from desc3d.geometry import Cloud, Indices, Points, random_rotation
@@ -50,6 +51,7 @@ class _Trial:
 
 
 @own_threads()
+@on_best_device
 def evaluate_keypoints(
     detector: DetectorSource,
     data: Data,

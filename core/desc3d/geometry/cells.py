@@ -14,7 +14,7 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 @kernel
 def cell_of(coordinate: float) -> int:
     """The cell along one axis, from 0. Clamping lets three share an int64 whatever strays a cloud has."""
-    return math.floor(min(max(coordinate, -_HALF_RANGE), _HALF_RANGE - 1)) + _HALF_RANGE
+    return int(math.floor(min(max(coordinate, -_HALF_RANGE), _HALF_RANGE - 1))) + _HALF_RANGE  # noqa: RUF046 (CUDA)
 
 
 @kernel

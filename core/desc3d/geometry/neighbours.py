@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Array, empty, kernel, launch, zeros
 from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, sorted_cells
 from desc3d.geometry.cloud import Floats, Indices, Points
 
@@ -18,17 +19,23 @@ class Neighbours:
     """The points around K centres, packed. Centre k owns columns `starts[k]` to `starts[k] + counts[k]`.
 
     `offsets` is (3, columns): point minus centre. `index` gives each column's point. Other columns are unset.
+    They are NumPy arrays or, with a `device`, tensors there.
     """
 
-    offsets: Floats
-    index: NDArray[np.uint32]
-    starts: Indices
-    counts: Indices
+    offsets: Array
+    index: Array
+    starts: Array
+    counts: Array
+    device: torch.device | None = None
+
+    @property
+    def longest(self) -> int:
+        return int(self.counts.max()) if len(self.counts) else 0
 
     def turned(self, frames: Floats) -> "Neighbours":
         """The offsets in each centre's own frame. `frames` is (K, 3, 3) with the axes as columns."""
-        offsets = np.empty_like(self.offsets)
-        launch(_turn, len(frames), self.offsets, self.starts, self.counts, frames, offsets)
+        offsets = empty(self.offsets.shape, device=self.device)
+        launch(_turn, len(frames), self.offsets, self.starts, self.counts, frames, offsets, device=self.device)
         return replace(self, offsets=offsets)
 
     def sample(self, size: int) -> Floats:
@@ -48,18 +55,18 @@ class Grid:
         self.points = points.take(order, 0)
         self._coordinates = np.ascontiguousarray(self.points.T, np.float32)
 
-    def within(self, centres: Floats, radius: float) -> Neighbours:
+    def within(self, centres: Floats, radius: float, device: torch.device | None = None) -> Neighbours:
         """The points at most `radius` from each of the (K, 3) centres, including any at the centre itself."""
-        count = len(centres)
-        spans = np.zeros((count, (int(2 * radius / self._cell) + 2) ** 2, 2), np.int64)
-        launch(_find_spans, count, self._keys, self._firsts, centres, float(radius), self._cell, spans, grain=512)
-        edges = np.append(0, (spans[..., 1] - spans[..., 0]).sum(1).cumsum())
-        columns = edges[-1] + 1  # the spare one is where an empty last patch starts
-        offsets, index = np.empty((3, columns), np.float32), np.empty(columns, np.uint32)
-        counts = np.empty(count, np.int64)
-        limit = np.float32(radius**2)
-        launch(_gather, count, self._coordinates, centres, limit, spans, edges, offsets, index, counts)
-        return Neighbours(offsets, index, edges[:-1], counts)
+        count, limit = len(centres), np.float32(radius**2)
+        spans = zeros((count, (int(2 * radius / self._cell) + 2) ** 2, 2), np.int64, device)
+        cells = self._keys, self._firsts
+        launch(_find_spans, count, *cells, centres, float(radius), self._cell, spans, grain=512, device=device)
+        edges, counts = zeros((count + 1,), np.int64, device), empty((count,), np.int64, device)
+        edges[1:] = (spans[..., 1] - spans[..., 0]).sum(1).cumsum(0)
+        columns = int(edges[-1]) + 1  # the spare one is where an empty last patch starts
+        offsets, index = empty((3, columns), device=device), empty((columns,), np.uint32, device)
+        launch(_gather, count, self._coordinates, centres, limit, spans, edges, offsets, index, counts, device=device)
+        return Neighbours(offsets, index, edges[:-1], counts, device)
 
 
 @kernel

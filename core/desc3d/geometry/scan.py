@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import torch
 from scipy.spatial import KDTree
 
 from desc3d.geometry.cloud import Cloud, Floats, Indices, Points
@@ -100,26 +101,30 @@ class Scan:
 
 @dataclass(frozen=True)
 class Patches:
-    """K keypoints of one scan: (K, 3) `centres` in its units, and (K, 3, 3) `frames` once they are turned."""
+    """K keypoints of one scan: (K, 3) `centres` in its units, and (K, 3, 3) `frames` once they are turned.
+
+    `device` is where kernels may run, or None for the CPU's threads.
+    """
 
     scan: Scan
     centres: Floats
     frames: Floats | None = None
     _found: dict[Hashable, Neighbours] = field(default_factory=dict, repr=False)
+    device: torch.device | None = None
 
     def __len__(self) -> int:
         return len(self.centres)
 
-    def within(self, radius: float = 1.0) -> Neighbours:
+    def within(self, radius: float = 1.0, device: torch.device | None = None) -> Neighbours:
         """Each keypoint's neighbours, in its frame if it has one. Stages share one search for a radius."""
-        if radius not in self._found:
-            self._found[radius] = self.scan.grid.within(self.centres, radius)
-        found = self._found[radius]
+        if (key := (radius, device)) not in self._found:
+            self._found[key] = self.scan.grid.within(self.centres, radius, device)
+        found = self._found[key]
         return found if self.frames is None else found.turned(self.frames)
 
-    def thinned_within(self, radius: float, voxel: float) -> Neighbours:
+    def thinned_within(self, radius: float, voxel: float, device: torch.device | None = None) -> Neighbours:
         """Each keypoint's neighbours among `scan.thinned(voxel)`, in the scan's axes whatever its frame."""
-        if (key := (radius, voxel)) not in self._found:
-            grid = self.scan.derived(key, lambda scan: Grid(scan.thinned(voxel), radius / 2))
-            self._found[key] = grid.within(self.centres, radius)
+        if (key := (radius, voxel, device)) not in self._found:
+            grid = self.scan.derived((radius, voxel), lambda scan: Grid(scan.thinned(voxel), radius / 2))
+            self._found[key] = grid.within(self.centres, radius, device)
         return self._found[key]

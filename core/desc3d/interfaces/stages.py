@@ -41,7 +41,7 @@ class Representation(Stage):
 
     def supported(self, patches: Patches) -> Tensor:
         """(K,): whether each keypoint has enough around it."""
-        return torch.from_numpy(patches.within().counts >= _MIN_SUPPORT)
+        return torch.as_tensor(patches.within(device=patches.device).counts >= _MIN_SUPPORT)
 
     def viewpoints(self, patches: Patches) -> Floats | None:
         """(K, views, 3): where the cameras of its first images stand, if it has any. Only pictures use this."""

@@ -12,6 +12,7 @@ from desc3d.alignment import Looker, between_clouds
 from desc3d.arguments import choose_radius
 from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, scans_in, usable
 from desc3d.geometry import Cloud, Scan, pick_radius
@@ -27,7 +28,6 @@ from desc3d.progress import map_with_progress, progress_bar
 MOST_SCANS = 5000
 
 
-@own_threads()
 def register_many(
     scans: str | os.PathLike[str] | Iterable[Any],
     pipeline: Source = "default",
@@ -42,7 +42,22 @@ def register_many(
 
     A scan that cannot be read, or that does not connect, is left out with the reason.
     """
-    given, model = listed(scans), ready(pipeline, device)
+    return _register(listed(scans), pipeline, radius, device, keypoints, seed, detector, progress)
+
+
+@own_threads()
+@on_best_device
+def _register(
+    given: list[Any],
+    pipeline: Source,
+    radius: float | str | None,
+    device: Device,
+    keypoints: int | None,
+    seed: int,
+    detector: DetectorSource | None,
+    progress: bool,
+) -> Assembly:
+    model = ready(pipeline, device)
     looker, support = (
         Looker(model, keypoints, detector, seed),
         None if radius in (None, "auto") else choose_radius(radius, ()),

@@ -1,10 +1,13 @@
 """How much memory a plan needs, worked out before anything is allocated."""
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
+from torch.overrides import TorchFunctionMode
 
 from desc3d.errors import InputError
 from desc3d.interfaces import Needs
@@ -26,7 +29,7 @@ def check_memory(plan: Plan, device: torch.device, training: bool = False) -> No
     if training:
         per_item = {Needs.PATCHES: 1, Needs.PAIRS: 2, Needs.SHAPES: plan.spec.train.points}[plan.needs]
         keypoints = per_item * (plan.spec.train.batch or 1)
-    limit = _capacity(device)
+    limit = capacity(device)
     needed = _FLOAT * sum(once for once, _ in _footprints(plan)) + keypoints * bytes_per_keypoint(plan)
     # Counting parameters runs the constructors, which is safe only once their tables are known to fit.
     if needed <= limit:
@@ -40,16 +43,26 @@ def check_memory(plan: Plan, device: torch.device, training: bool = False) -> No
 
 
 def count_parameters(plan: Plan) -> int:
-    with torch.device("meta"):
+    with torch.device("meta"), _Unfilled():
         modules = [part.component(part.config, part.wiring) for part in (*plan.stages, *plan.losses)]
     return sum(parameter.numel() for module in modules for parameter in module.parameters())
+
+
+class _Unfilled(TorchFunctionMode):
+    """Leaves out initialisers. On the `meta` device some import torch's compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("normal_", "kaiming_normal_", "mul_", "__imul__"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def _footprints(plan: Plan) -> list[tuple[int, int]]:
     return [part.component.footprint(part.config, part.wiring) for part in (*plan.stages, *plan.losses)]
 
 
-def _capacity(device: torch.device) -> int:
+@cache
+def capacity(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
     total = psutil.virtual_memory().total

@@ -4,6 +4,8 @@ import hashlib
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,17 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import has_bfloat16, side_by_side, thread_count
+from desc3d.compute import AUTO, has_bfloat16, keep_freed_memory, side_by_side, thread_count
 from desc3d.errors import InputError
 from desc3d.geometry import Floats, Patches, Scan
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
-from desc3d.pipelines.memory import bytes_per_keypoint
+from desc3d.pipelines.memory import bytes_per_keypoint, capacity
 from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
 
 # Outside training: the most keypoints in a batch, and the bytes that a batch may take.
-_CHUNK = 256
-_CHUNK_BYTES = 2**28
+_CHUNK, _GPU_CHUNK = (256, 2**28), (4096, 2**33)
 # For what threads share: torch's generator, and a pipeline's mode.
 _taking_turns = threading.RLock()
 
@@ -47,6 +48,7 @@ class Pipeline(nn.Module):
         self.detector: Detector = plan.detector.component(plan.detector.config)
         self.detector.host = self
         self.solver: Solver = plan.solver.component(plan.solver.config)
+        self.chosen_for_user = False
         self._modes: list[bool] = []
         self.file: Path | None = None
         self.provenance: dict[str, Any] = {}
@@ -60,6 +62,17 @@ class Pipeline(nn.Module):
     @property
     def device(self) -> torch.device:
         return self._anchor.device
+
+    @property
+    def kernel_device(self) -> torch.device | None:
+        """Where neighbours, frames and signals are computed. They join the networks only on a GPU that was named."""
+        named = self.device.type == "cuda" and not self.chosen_for_user
+        return self.device if named and find_spec("numba_cuda") else None
+
+    @property
+    def place(self) -> str | torch.device:
+        """The `device` for another pipeline to run as this one does."""
+        return AUTO if self.chosen_for_user and self.device.type != "cpu" else self.device
 
     @property
     def gives_scores(self) -> bool:
@@ -95,6 +108,8 @@ class Pipeline(nn.Module):
     def forward(self, batch: Batch, fields: Iterable[str] = ("descriptors",)) -> Batch:
         """Add the given fields to the batch. `descriptors` ends up flat, as (K, D)."""
         fields = set(fields)
+        if kernels := self.kernel_device:
+            batch.patches = [replace(patches, device=kernels) for patches in batch.patches]
         mixed = self.spec.precision == "bfloat16" and has_bfloat16(self.device)
         for stage in self.stages_for(fields):
             if mixed and stage.takes_bfloat16:
@@ -116,8 +131,10 @@ class Pipeline(nn.Module):
         shapes = {name: port.shape for name, port in ports.items()} | {"descriptors": (self.plan.descriptor.size,)}
         arrays = {name: np.empty((count, *shapes[name]), np.float32) for name in fields if name in shapes}
         valid = np.empty(count, np.bool_)
-        chunk = min(_CHUNK, max(1, _CHUNK_BYTES // bytes_per_keypoint(self.plan)))
-        grain = max(1, chunk // 16)
+        on_cpu = self.device.type == "cpu"
+        most, room = _CHUNK if on_cpu else _GPU_CHUNK
+        chunk = min(most, max(1, min(room, capacity(self.device) // 8) // bytes_per_keypoint(self.plan)))
+        grain, workers = max(1, min(chunk, _CHUNK[0]) // 16), thread_count() if on_cpu else 1
 
         @torch.no_grad()
         def fill(rows: slice) -> None:
@@ -130,11 +147,17 @@ class Pipeline(nn.Module):
                 array[rows] = batch[name][: len(own)].cpu().numpy()
 
         with self._evaluating():
-            ahead = grain if count and thread_count() > 1 else 0
+            ahead = grain if count and workers > 1 else 0
             if ahead:
                 fill(slice(0, ahead))  # alone, since it makes the stages prepare the scan, with all threads
-            share = min(chunk, max(-(-(count - ahead) // (thread_count() * grain)), 1) * grain)  # so that none is idle
-            side_by_side(fill, [slice(start, start + share) for start in range(ahead, count, share)])
+            share = min(chunk, max(-(-(count - ahead) // (workers * grain)), 1) * grain)  # so that none is idle
+            parts = [slice(start, start + share) for start in range(ahead, count, share)]
+            if workers > 1:
+                side_by_side(fill, parts)
+            else:
+                keep_freed_memory()
+                for rows in parts:
+                    fill(rows)
         return {**arrays, "valid": valid}
 
     @contextmanager

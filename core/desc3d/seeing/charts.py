@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, move
+from desc3d.geometry.normals import estimate_normals
 
 GREY = np.array([0.72, 0.74, 0.78])
 _SOURCE, _TARGET = np.array([0.95, 0.55, 0.1]), np.array([0.15, 0.45, 0.85])
-# A depth camera looks along z, with y down.
-_AS_A_CAMERA = np.diag([1.0, -1.0, -1.0])
+# A depth camera looks along z, with y down. This stands a little beside it.
+_AS_A_CAMERA = Rotation.from_euler("yx", (-20, 15), degrees=True).as_matrix() @ np.diag([1.0, -1.0, -1.0])
+_LIGHT = np.array([-0.36, 0.48, 0.8])
 
 
 def scatter(
@@ -25,10 +29,12 @@ def scatter(
     reach: float | None = None,
     shaded: bool = True,
 ) -> None:
-    """(N, 3) points, seen with the rows of `view` as right, up and towards the viewer. Far ones are darker."""
+    """(N, 3) points, seen with the rows of `view` as right, up and towards the viewer. `shaded` lights their surface."""
     seen = (points - (np.median(points, axis=0) if centre is None else centre)) @ view.T
-    order, light = np.argsort(seen[:, 2]), np.linspace(0.45 if shaded else 1, 1, len(seen))[:, None]
-    size = np.clip(panel.get_position().width * panel.figure.get_figwidth() * 16000 / max(len(seen), 1), 2, 14)
+    order, light = np.argsort(seen[:, 2]), np.ones((len(seen), 1))
+    if shaded and len(seen):
+        light = 0.3 + 0.7 * abs(estimate_normals(seen, KDTree(seen))[order] @ _LIGHT)[:, None]
+    size = np.clip(panel.get_position().width * panel.figure.get_figwidth() * 50_000 / max(len(seen), 1), 3, 16)
     panel.scatter(*seen[order, :2].T, c=np.broadcast_to(colours, seen.shape)[order] * light, s=size, linewidths=0)
     limits = [(-reach, reach)] * 2 if reach else np.quantile(seen[:, :2], [0.002, 0.998], axis=0).T
     for low_and_high, setter in zip(limits, (panel.set_xlim, panel.set_ylim), strict=True):

@@ -113,9 +113,9 @@ def device(host: Host) -> None:
     """On a GPU, the CPU's results. Without one, torch's `meta` device shows any tensor that is left on the CPU."""
     expected, fed = host.results(), host.fed()
     other = torch.device("cuda" if torch.cuda.is_available() else "meta")
-    moved = Batch(fed.patches, other, fed.apart)
+    kernels = host.pipeline.to(other).kernel_device
+    moved = Batch([replace(patches, device=kernels) for patches in fed.patches], other, fed.apart)
     moved.update({name: tensor.to(other) for name, tensor in fed.items()})
-    host.pipeline.to(other)
     try:
         with torch.no_grad(), _OneDevice():
             results = host.run(moved)

@@ -16,6 +16,7 @@ from tensorboardX import SummaryWriter
 
 from desc3d.compute import keep_freed_memory, without_spinning
 from desc3d.datasets import Data, dataset_name, open_dataset, survey
+from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.files import check_output
 from desc3d.interfaces import Dataset, LearnedSolver, Needs
@@ -38,6 +39,7 @@ _VALIDATION_BATCHES = 6
 _FEWEST_SOLVER_PAIRS = 200
 
 
+@on_best_device
 def train(
     pipeline: Source,
     out: str | os.PathLike[str],
@@ -101,14 +103,14 @@ def train(
             team.wait()
         _finish(learner, run, datasets, out, force, fine_tune, bar)
     team.wait()
-    return compose(out, learner.device)
+    return compose(out, learner.place)
 
 
 def _finish(
     learner: Pipeline, run: Run, datasets: list[Dataset], out: Path, force: bool, fine_tune: bool, bar: Progress
 ) -> None:
     """Write the best model, with its solver fitted if that learns. Fine-tuning keeps the solver as it was."""
-    best, pairs = compose(run.best, learner.device), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
+    best, pairs = compose(run.best, learner.place), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
     if not fine_tune and pairs >= _FEWEST_SOLVER_PAIRS and isinstance(best.solver, LearnedSolver):
         fit_solver(best, datasets, pairs, bar, run.team)
     run.team.wait()
@@ -127,7 +129,7 @@ def with_settings(
     written["train"] |= {key: value for key, value in settings.items() if value is not None}
     written["radius"] = written["radius"] if radius is None else radius
     plan = resolve(validated(Spec, written, "the options"), pipeline.name, fill=False)
-    return build(plan, pipeline.device, pipeline.name)
+    return build(plan, pipeline.place, pipeline.name)
 
 
 def _check_trainable(learner: Pipeline) -> None:

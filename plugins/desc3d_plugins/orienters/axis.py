@@ -4,14 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import kernel
 from desc3d.geometry import (
     Floats,
     Indices,
+    Mask,
     Patches,
     Vector,
     add,
@@ -22,6 +22,7 @@ from desc3d.geometry import (
     write_frame,
 )
 from desc3d.interfaces import Orienter
+from desc3d_plugins.frames import fitted_frames
 from desc3d_plugins.supports import MIDDLE, NEAR, Reach, support
 
 
@@ -38,23 +39,20 @@ class Axis(Orienter):
     config: Config
 
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
-        frames, supports = np.empty((len(patches), 3, 3), np.float32), []
-        for reach in self.config.near, self.config.far:
-            found = support(patches, reach)
-            supports.append((found.offsets, found.starts, found.counts, reach))
-        launch(_frames, len(patches), *supports, frames)
-        return torch.from_numpy(frames), torch.from_numpy(supports[0][2] >= 3)
+        found = ((support(patches, reach), reach) for reach in (self.config.near, self.config.far))
+        return fitted_frames(_frames, patches, *((own.offsets, own.starts, own.counts, reach) for own, reach in found))
 
 
 Support = tuple[Floats, Indices, Indices, float]
 
 
 @kernel
-def _frames(first: int, last: int, near: Support, far: Support, frames: Floats) -> None:
+def _frames(first: int, last: int, near: Support, far: Support, frames: Floats, reliable: Mask) -> None:
     for k in range(first, last):
         centroid, z = _shape(near, k)
         wider, _ = _shape(far, k)
         write_frame(frames[k], scaled(z, 1.0 if dot(z, add(wider, centroid, 1.0)) >= 0 else -1.0), wider)
+        reliable[k] = near[2][k] >= 3
 
 
 @kernel

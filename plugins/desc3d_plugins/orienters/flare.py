@@ -1,12 +1,11 @@
 """FLARE (Petrelli and Di Stefano 2012)."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Scratch, kernel
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -21,6 +20,7 @@ from desc3d.geometry import (
     write_frame,
 )
 from desc3d.interfaces import Orienter
+from desc3d_plugins.frames import fitted_frames
 
 _MIN_POINTS = 6
 
@@ -35,12 +35,11 @@ class Flare(Orienter):
     config: Config
 
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
-        near = patches.within()
-        frames, reliable = np.empty((len(patches), 3, 3), np.float32), np.empty(len(patches), np.bool_)
-        packed = near.offsets, near.index, near.starts, near.counts
+        near = patches.within(device=patches.device)
+        packed, room = (near.offsets, near.index, near.starts, near.counts), (near.longest + 1,)
         squares = np.float32(self.config.normal_radius**2), np.float32(self.config.rim**2)
-        launch(_flare, len(patches), *packed, patches.scan.normals, *squares, frames, reliable)
-        return torch.from_numpy(frames), torch.from_numpy(reliable)
+        scratch = Scratch(room), Scratch(room, np.int32), Scratch(room, np.uint32)
+        return fitted_frames(_flare, patches, *packed, patches.scan.normals, *squares, scratch=scratch)
 
 
 @kernel
@@ -56,10 +55,10 @@ def _flare(
     rim_square: float,
     frames: Floats,
     reliable: Mask,
+    squares: Floats,
+    levels: NDArray[np.int32],
+    chosen: NDArray[np.uint32],
 ) -> None:
-    room = counts.max() + 1 if len(counts) else 0
-    squares, heights, chosen = np.empty(room, np.float32), np.empty(room, np.float32), np.empty(room, np.uint32)
-    bits = heights.view(np.int32)
     for k in range(first, last):
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs, points = offsets[0, own], offsets[1, own], offsets[2, own], index[own]
@@ -80,14 +79,14 @@ def _flare(
             z = scaled(facing, dot(facing, facing) ** -0.5)
         z = scaled(z, -1.0 if dot(z, facing) < 0 else 1.0)
 
-        # Heights shifted above zero order as their bits do, and a maximum of integers vectorises.
+        # A maximum of integers vectorises, so heights are counted in steps as fine as a float32's.
         x_share, y_share, z_share = np.float32(z[0]), np.float32(z[1]), np.float32(z[2])
         for i in range(len(xs)):
             height = np.float32(2) + x_share * xs[i] + y_share * ys[i] + z_share * zs[i]
-            heights[i] = height if squares[i] > rim_square else np.float32(0)
+            levels[i] = np.int32(height * np.float32(2**28) if squares[i] > rim_square else np.float32(0))
         best = np.int64(0)
         for i in range(len(xs)):
-            best = max(best, (np.int64(bits[i]) << 32) | i)
+            best = max(best, (np.int64(levels[i]) << 32) | i)
         top = best & 0xFFFFFFFF
         reliable[k] = len(xs) >= _MIN_POINTS and best >> 32 > 0
         write_frame(frames[k], z, scaled((xs[top], ys[top], zs[top]), 1.0) if reliable[k] else (0.0, 0.0, 0.0))

@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import kernel
 from desc3d.geometry import Floats, Indices, Mask, Patches, add, add_products, dot, extreme_axis, scaled, write_frame
 from desc3d.interfaces import Orienter
+from desc3d_plugins.frames import fitted_frames
 
 # A patch with fewer points, its keypoint among them, has no frame and an empty grid.
 MIN_POINTS = 11
@@ -20,10 +19,8 @@ class SdvFrame(Orienter):
     right_handed = False
 
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
-        near = patches.within()
-        frames, reliable = np.empty((len(patches), 3, 3), np.float32), np.empty(len(patches), np.bool_)
-        launch(_frames, len(patches), near.offsets, near.starts, near.counts, frames, reliable)
-        return torch.from_numpy(frames), torch.from_numpy(reliable)
+        near = patches.within(device=patches.device)
+        return fitted_frames(_frames, patches, near.offsets, near.starts, near.counts)
 
 
 @kernel
@@ -45,5 +42,6 @@ def _frames(
             height = dot(z, offset)
             towards = add(towards, offset, (1 - math.sqrt(dot(offset, offset))) ** 2 * height * abs(height))
         write_frame(frames[k], z, towards)
-        frames[k, :, 1] *= -1
+        for row in range(3):
+            frames[k, row, 1] *= -1
         reliable[k] = len(xs) >= MIN_POINTS

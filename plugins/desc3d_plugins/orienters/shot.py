@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import kernel
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -20,6 +18,7 @@ from desc3d.geometry import (
     write_frame,
 )
 from desc3d.interfaces import Orienter
+from desc3d_plugins.frames import fitted_frames
 
 _MIN_POINTS = 5
 
@@ -28,10 +27,8 @@ class Shot(Orienter):
     """x and z are the patch's widest and thinnest directions, each pointing to the side with more points."""
 
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
-        near = patches.within()
-        frames, reliable = np.empty((len(patches), 3, 3), np.float32), np.empty(len(patches), np.bool_)
-        launch(_shot, len(patches), near.offsets, near.starts, near.counts, frames, reliable)
-        return torch.from_numpy(frames), torch.from_numpy(reliable)
+        near = patches.within(device=patches.device)
+        return fitted_frames(_shot, patches, near.offsets, near.starts, near.counts)
 
 
 @kernel

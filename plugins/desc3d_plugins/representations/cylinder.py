@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Scratch, empty, kernel, launch
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins.supports import FAR, MIDDLE, NEAR, Reach, support
@@ -44,14 +44,18 @@ class Cylinder(Representation):
     def forward(self, patches: Patches) -> Tensor:
         config, count = self.config, len(patches)
         frames = np.tile(np.eye(3, dtype=np.float32), (count, 1, 1)) if patches.frames is None else patches.frames
-        cells = np.empty((count, config.azimuths, len(config.reaches), config.rings * config.heights), np.float32)
+        size, device = config.rings * config.heights, patches.device
+        cells = empty((count, config.azimuths, len(config.reaches), size), device=device)
         for level, reach in enumerate(config.reaches):
             near = support(patches, reach)
-            launch(_splat, count, near.offsets, near.starts, near.counts, frames / reach, config.rings, level, cells)
-        return torch.from_numpy(cells).flatten(2)
+            given, room = (near.offsets, near.starts, near.counts, frames / reach, config.rings, level), near.longest
+            # In the sums, the row after the last azimuth is the first again.
+            scratch = Scratch((room,), np.uint32), Scratch((3, room)), Scratch(((config.azimuths + 1) * size,))
+            launch(_splat, count, *given, cells, *scratch, device=device)
+        return torch.as_tensor(cells).flatten(2)
 
     def supported(self, patches: Patches) -> Tensor:
-        return torch.from_numpy(support(patches, min(self.config.reaches)).counts >= _FEWEST)
+        return torch.as_tensor(support(patches, min(self.config.reaches)).counts >= _FEWEST)
 
 
 @kernel
@@ -65,12 +69,12 @@ def _splat(
     rings: int,
     level: int,
     cells: Floats,
+    corners: Any,
+    parts: Floats,
+    sums: Floats,
 ) -> None:
     azimuths, size = cells.shape[1], cells.shape[3]
-    heights, room = size // rings, counts[first:last].max() if last > first else 0
-    corners, parts = np.empty(room, np.uint32), np.empty((3, room), np.float32)
-    # The row after the last azimuth is the first again.
-    sums, one = np.empty((azimuths + 1) * size, np.float32), np.float32(1)
+    heights, one = size // rings, np.float32(1)
     up, out, around = np.uint64(1), np.uint64(heights), np.uint64(size)
     for k in range(first, last):
         own = slice(starts[k], starts[k] + counts[k])
@@ -129,7 +133,7 @@ def _locate(
         a = _within(_turns(y, x) * per_turn, zero, last_azimuth)
         r = _within(np.float32(math.sqrt(square)) * per_radius - half, zero, last_ring)
         h = _within((z / (abs(z) + knee) * (one + knee) + one) * half * per_height - half, zero, last_height)
-        azimuth, ring, height = np.floor(a), np.floor(r), np.floor(h)
+        azimuth, ring, height = np.float32(np.int32(a)), np.float32(np.int32(r)), np.float32(np.int32(h))
         corners[i] = np.int32((azimuth * per_radius + ring) * per_height + height)
         parts[0, i], parts[1, i], parts[2, i] = a - azimuth, r - ring, h - height
     return float(total)

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Scratch, kernel, launch, zeros
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins.orienters.sdv_frame import MIN_POINTS
@@ -42,28 +42,43 @@ class Sdv(Representation):
         return Port(Layout.VOLUME, (1, *[config.side] * 3))
 
     def forward(self, patches: Patches) -> Tensor:
-        near, side = patches.within(), self.config.side
-        grids = np.zeros((len(patches), side**3), np.float32)
-        launch(_grids, len(patches), near.offsets, near.starts, near.counts, side, self.config.sigma, grids, grain=16)
-        return torch.from_numpy(grids).view(-1, 1, side, side, side)
+        side, sigma, device = self.config.side, self.config.sigma, patches.device
+        near, grids = patches.within(device=device), zeros((len(patches), side**3), device=device)
+        given, room = (near.offsets, near.starts, near.counts, side, sigma), near.longest + 2 * _RUN
+        sorting = Scratch((3, room)), Scratch((room,), np.int64), Scratch((side + 2 * int(3 * sigma) + 4,), np.int64)
+        sums = Scratch((3, side, room)), Scratch((3, side, room)), Scratch((room,)), Scratch((room,))
+        launch(_grids, len(patches), *given, grids, *sorting, *sums, grain=16, device=device)
+        return torch.as_tensor(grids).view(-1, 1, side, side, side)
 
     def supported(self, patches: Patches) -> Tensor:
-        return torch.from_numpy(patches.within().counts >= MIN_POINTS)
+        return torch.as_tensor(patches.within(device=patches.device).counts >= MIN_POINTS)
 
 
 @kernel
 def _grids(
-    first: int, last: int, offsets: Floats, starts: Indices, counts: Indices, side: int, sigma: float, grids: Floats
+    first: int,
+    last: int,
+    offsets: Floats,
+    starts: Indices,
+    counts: Indices,
+    side: int,
+    sigma: float,
+    grids: Floats,
+    places: Floats,
+    bands: Indices,
+    edges: Indices,
+    squares: Floats,
+    weights: Floats,
+    slack: Floats,
+    row_weights: Floats,
 ) -> None:
     """Each cell sums over a band of the points sorted along y. That vectorises, where splatting each point does not."""
-    room = (counts[first:last].max() if last > first else 0) + 2 * _RUN
     reach, fall, zero = 3 * sigma, np.float32(-0.5 / sigma**2), np.float32(0)
     margin, limit = int(reach) + 1, np.float32(reach**2)
-    places, edges = np.empty((3, room), np.float32), np.empty(side + 2 * margin + 2, np.int64)
-    squares, weights = np.empty((3, side, room), np.float32), np.empty((3, side, room), np.float32)
-    slack, row_weights = np.empty(room, np.float32), np.empty(room, np.float32)
     for k in range(first, last):
-        count = _sort_along_y(offsets[:, starts[k] : starts[k] + counts[k]], side, reach, places, edges)
+        count = _sort_along_y(
+            offsets[:, starts[k] : starts[k] + counts[k]], side, reach, places, bands[: counts[k]], edges
+        )
         places[:, count : count + 2 * _RUN] = _FAR_AWAY
         for axis in range(3):
             for cell in range(side):
@@ -87,17 +102,26 @@ def _grids(
                         hits += np.float32(hit)
                     grid[z, y, x] = total / max(hits, np.float32(1))
         grids[k, -1] = 0  # as in the authors' grids
-        grids[k] *= (counts[k] >= MIN_POINTS) / max(grids[k].sum(), 1e-30)
+        _scale_to(grids[k], 1.0 * (counts[k] >= MIN_POINTS))
 
 
 @kernel
-def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, edges: Indices) -> int:
+def _scale_to(cells: Floats, wanted: float) -> None:
+    total = np.float32(0)
+    for cell in range(len(cells)):
+        total += cells[cell]
+    factor = np.float32(wanted / max(float(total), 1e-30))
+    for cell in range(len(cells)):
+        cells[cell] *= factor
+
+
+@kernel
+def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, bands: Indices, edges: Indices) -> int:
     """Fill `places` with the points that reach a cell, measured in cells, and return their number.
 
     Those from `edges[b]` on have y >= b - margin, where the margin is the first whole number above `reach`.
     """
     scale, middle, margin = side * math.sqrt(3) / 2, (side - 1) / 2, int(reach) + 1
-    bands = np.empty(offsets.shape[1], np.int64)
     edges[:] = 0
     for i in range(len(bands)):
         extent = max(abs(offsets[0, i]), abs(offsets[1, i]), abs(offsets[2, i]))

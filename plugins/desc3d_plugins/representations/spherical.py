@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Scratch, empty, kernel, launch, zeros
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.harmonics import grid_angles, row_weights
 from desc3d.interfaces import Layout, Port, Representation
@@ -45,18 +45,20 @@ class Spherical(Representation):
         return Port(Layout.SPHERE, (config.shells, 2 * config.bandwidth, 2 * config.bandwidth), turns=True)
 
     def forward(self, patches: Patches) -> Tensor:
-        bandwidth, near = self.config.bandwidth, patches.within()
-        signal = np.zeros((len(patches), *self.gives(self.config).shape), np.float32)
-        cells = np.empty_like(near.offsets)
+        bandwidth, shells, count, device = self.config.bandwidth, self.config.shells, len(patches), patches.device
+        near, shape = patches.within(device=device), self.gives(self.config).shape
+        signal, cells = zeros((count, *shape), device=device), empty(near.offsets.shape, device=device)
         packed = near.starts, near.counts, cells
-        launch(_to_cells, len(patches), near.offsets, *packed, self.config.shells, bandwidth)
+        launch(_to_cells, count, near.offsets, *packed, shells, bandwidth, device=device)
         if self.config.rule == "compass":
             windows = 0.5 / np.sin(grid_angles(bandwidth)[0])
-            launch(_compass, len(patches), *packed, windows, signal)
+            launch(_compass, count, *packed, windows, signal, Scratch(shape, np.int32), device=device)
         else:
             cell_weights = (row_weights(bandwidth) / (2 * bandwidth)).astype(np.float32)
-            launch(_density, len(patches), *packed, self.config.rule == "smooth", cell_weights, signal)
-        return torch.from_numpy(signal)
+            # One spare cell at each end of each axis spares the inner loop every border test.
+            padded = Scratch((math.prod(size + 2 for size in shape),))
+            launch(_density, count, *packed, self.config.rule == "smooth", cell_weights, signal, padded, device=device)
+        return torch.as_tensor(signal)
 
 
 @kernel
@@ -90,9 +92,9 @@ def _to_cells(
         distances, rows, columns = cells[0, own], cells[1, own], cells[2, own]
         for i in range(len(xs)):
             x, y, z = xs[i], ys[i], zs[i]
-            distance = np.sqrt(x * x + y * y + z * z)
+            distance = np.float32(math.sqrt(x * x + y * y + z * z))
             distances[i] = distance * per_radius if distance > _COINCIDENT else np.float32(-1)
-            rows[i] = _angle(np.sqrt(x * x + y * y), z) * (per_radian + per_radian)
+            rows[i] = _angle(np.float32(math.sqrt(x * x + y * y)), z) * (per_radian + per_radian)
             columns[i] = _angle(y, x) * per_radian
 
 
@@ -106,11 +108,10 @@ def _density(
     smooth: bool,
     cell_weights: Floats,
     signal: Floats,
+    flat: Floats,
 ) -> None:
     _, shells, side, _ = signal.shape
-    # One spare cell at each end of each axis spares the inner loop every border test.
-    padded = np.empty((shells + 2, side + 2, side + 2), np.float32)
-    flat = padded.reshape(-1)
+    padded = flat.reshape(shells + 2, side + 2, side + 2)
     to_row, to_shell, to_column = np.uint64(side + 2), np.uint64((side + 2) ** 2), np.uint64(1)
     for k in range(first, last):
         flat[:] = 0
@@ -164,10 +165,16 @@ def _fold_borders(padded: Floats) -> None:
 
 @kernel
 def _compass(
-    first: int, last: int, starts: Indices, counts: Indices, cells: Floats, windows: Floats, signal: Floats
+    first: int,
+    last: int,
+    starts: Indices,
+    counts: Indices,
+    cells: Floats,
+    windows: Floats,
+    signal: Floats,
+    hits: Indices,
 ) -> None:
     _, shells, side, _ = signal.shape
-    hits = np.empty((shells, side, side), np.int64)
     for k in range(first, last):
         hits[:] = 0
         for i in range(starts[k], starts[k] + counts[k]):
@@ -181,5 +188,7 @@ def _compass(
                         if abs(distance - shell - 1) < 1:
                             signal[k, shell, row, column] += 1 - abs(distance - shell - 1)
                             hits[shell, row, column] += 1
-        for cell in np.ndindex(hits.shape):
-            signal[k][cell] /= max(hits[cell], 1)
+        for shell in range(shells):
+            for row in range(side):
+                for column in range(side):
+                    signal[k, shell, row, column] /= max(hits[shell, row, column], 1)

@@ -1,3 +1,4 @@
+import numpy as np
 from pydantic import Field
 
 from desc3d.geometry import Floats, Points, Scan
@@ -12,4 +13,4 @@ class Template(Scorer):
 
     def score(self, scan: Scan, places: Floats) -> Points:
         """(C,) scores, higher is better, for (C, 3) places."""
-        return scan.grid.within(places, self.config.reach).counts.astype(float)
+        return np.array(scan.grid.within(places, self.config.reach).counts, float)

@@ -91,7 +91,9 @@ class Renders(Representation):
             values["phi"].fill_(ring.phi)
             # The quarter turns of a camera that looks straight down fill the rest of the circle.
             arc = math.pi / 2 if ring.overhead and config.quarter_turns else 2 * math.pi
-            values["theta"] = (torch.arange(config.cameras) + ring.overhead / 2) * arc / config.cameras
+            values["theta"] = torch.tensor(
+                [(n + ring.overhead / 2) * arc / config.cameras for n in range(config.cameras)]
+            )
         for name, value in (values | {"up": torch.tensor([0.0, -1.0, 0.0])}).items():
             if config.viewpoints == "learned" and not (name == "up" and config.up == "normal"):
                 self.register_parameter(name, nn.Parameter(value))
@@ -103,11 +105,13 @@ class Renders(Representation):
         if depth:
             nearest, furthest = map(float, distances.detach().aminmax())
             lens = lens._replace(near=max(nearest - depth, _NEAR), far=furthest + depth)
-        depths = self.draw(patches.scan, self.cameras(patches).flatten(0, 1), lens)
+        depths = self.draw(patches.scan, self.cameras(patches).flatten(0, 1), lens._replace(device=patches.device))
         depths = depths.view(len(patches), -1, 1, *depths.shape[1:])
         images = _RADIUS * depths
         if depth:
-            images = ((distances[..., None, None] - depths) / depth).clamp(-1, 1).where(depths > 0, -1)
+            images = (
+                ((distances[..., None, None].to(depths.device) - depths) / depth).clamp(-1, 1).where(depths > 0, -1)
+            )
         return (
             torch.cat([images.rot90(turns, (3, 4)) for turns in range(4)], 1) if self.config.quarter_turns else images
         )

@@ -41,9 +41,11 @@ def make_discs(scan: Scan, radii: Floats) -> Discs:
 
 
 @kernel
-def leaves_in_view(boxes: Floats, camera: Floats, near: float, far: float, found: Indices) -> int:
-    """Fill `found` with the leaves whose boxes may reach into the view, and return how many there are."""
-    planes = np.empty((6, 4), np.float32)  # each is positive inside
+def leaves_in_view(boxes: Floats, camera: Floats, near: float, far: float, planes: Floats, found: Indices) -> int:
+    """Fill `found` with the leaves whose boxes may reach into the view, and return how many there are.
+
+    `planes` is (6, 4) room for the view's sides, each of which is positive inside.
+    """
     for axis in range(3):
         right, up, back = camera[0, axis], camera[1, axis], camera[2, axis]
         ahead = -TAN_HALF_VIEW * back

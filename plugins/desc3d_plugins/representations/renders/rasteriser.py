@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desc3d.compute import Operation, kernel, launch
+from desc3d.compute import Array, Operation, Scratch, empty, kernel, launch, zeros
 from desc3d.geometry import Floats, Indices, Points
 from desc3d_plugins.representations.renders.culling import LEAF, TAN_HALF_VIEW, Discs, leaves_in_view, project
 from desc3d_plugins.representations.renders.lanes import LANES, draw_lanes
@@ -25,35 +25,50 @@ class Lens(NamedTuple):
     near: float
     far: float
     quirks: bool
+    device: torch.device | None = None  # of the kernels
 
 
 class Rasterise(Operation):
-    """(V, 4, 3) cameras on the CPU -> (V, side, side) depths, 0 where nothing is seen."""
+    """(V, 4, 3) cameras on the CPU -> (V, side, side) depths on the lens's `device`, 0 where nothing is seen."""
 
     @staticmethod
     def forward(ctx: Any, cameras: Tensor, discs: Discs, lens: Lens) -> Tensor:
-        ctx.scene = discs, cameras.detach().contiguous().numpy(), lens
-        images = np.empty((len(cameras), lens.side, lens.side), np.float32)
-        launch(_draw, len(cameras), *discs, ctx.scene[1], *lens[:3], images, grain=16)
-        return torch.from_numpy(images)
+        ctx.scene, device = (discs, cameras.detach().contiguous().numpy(), lens), lens.device
+        images = empty((len(cameras), lens.side, lens.side), device=device)
+        # Rows are drawn a fixed number of pixels at a time, with no branch, and so need room to overrun.
+        scratch = *_culling(discs), Scratch((lens.side * (lens.side + LANES),))
+        launch(_draw, len(cameras), *discs, ctx.scene[1], *lens[:3], images, *scratch, grain=16, device=device)
+        return torch.as_tensor(images)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         discs, cameras, lens = ctx.scene
-        return torch.from_numpy(soften(discs, cameras, lens, gradient.contiguous().numpy())[1]).float(), None, None
+        slopes = soften(discs, cameras, lens, gradient.contiguous() if lens.device else gradient.contiguous().numpy())[
+            1
+        ]
+        return torch.as_tensor(slopes).float().cpu(), None, None
 
 
-def soften(discs: Discs, cameras: Floats, lens: Lens, gradient: Floats) -> tuple[Points, Points]:
+def soften(discs: Discs, cameras: Floats, lens: Lens, gradient: Array) -> tuple[Array, Array]:
     """The soft images, and the gradient of their product with `gradient` with respect to the cameras."""
-    images, slopes = np.zeros(gradient.shape), np.zeros(cameras.shape)
-    launch(_soften, len(cameras), *discs, cameras, *lens, gradient, images, slopes, grain=4)
+    device = lens.device
+    images, slopes = zeros(gradient.shape, np.float64, device), zeros(cameras.shape, np.float64, device)
+    scratch = *_culling(discs), Scratch((lens.side, lens.side), np.float64)
+    launch(
+        _soften, len(cameras), *discs, cameras, *lens[:4], gradient, images, slopes, *scratch, grain=4, device=device
+    )
     return images, slopes
+
+
+def _culling(discs: Discs) -> tuple[Scratch, ...]:
+    """For a view's planes, the leaves inside them, and one leaf's projected discs."""
+    return Scratch((6, 4)), Scratch((len(discs.boxes) // 2,), np.int32), Scratch((4, LEAF))
 
 
 @kernel
 def _pixels(centre: float, radius: float, side: int) -> tuple[int, int]:
     """The range of rows, or of columns, within `radius` of `centre`."""
-    return max(math.ceil(centre - radius), 0), min(math.floor(centre + radius) + 1, side)
+    return max(int(math.ceil(centre - radius)), 0), min(int(math.floor(centre + radius)) + 1, side)  # noqa: RUF046 (CUDA)
 
 
 @kernel
@@ -67,15 +82,16 @@ def _draw(
     near: float,
     far: float,
     images: Floats,
+    planes: Floats,
+    leaves: Indices,
+    discs: Floats,
+    depths: Floats,
 ) -> None:
-    leaves, discs = np.empty(len(boxes), np.int64), np.empty((4, LEAF), np.float32)
-    # Rows are drawn a fixed number of pixels at a time, with no branch, and so need room to overrun.
-    stride, empty = side + LANES, np.float32(1e30)
-    depths = np.empty(side * stride, np.float32)
+    stride, unseen = side + LANES, np.float32(1e30)
     for view in range(first, last):
-        depths[:] = empty
+        depths[:] = unseen
         camera = cameras[view]
-        for leaf in leaves[: leaves_in_view(boxes, camera, near, far, leaves)]:
+        for leaf in leaves[: leaves_in_view(boxes, camera, near, far, planes, leaves)]:
             project(points, leaf, camera, near, far, side, discs)
             for i in range(LEAF):
                 x, y, depth, radius = discs[0, i], discs[1, i], discs[2, i], discs[3, i]
@@ -91,7 +107,7 @@ def _draw(
         for row in range(side):
             for column in range(side):
                 depth = depths[row * stride + column]
-                images[view, row, column] = depth if depth < empty else 0
+                images[view, row, column] = depth if depth < unseen else 0
 
 
 @kernel
@@ -108,13 +124,15 @@ def _soften(
     gradient: Floats,
     images: Points,
     slopes: Points,
+    planes: Floats,
+    leaves: Indices,
+    discs: Floats,
+    totals: Points,
 ) -> None:
-    leaves: Indices = np.empty(len(boxes), np.int64)
-    discs, totals = np.empty((4, LEAF), np.float32), np.empty((side, side))
     sharpness = 1 / (_SIGMA * (side - 1)) ** 2
     for view in range(first, last):
         camera, image = cameras[view], images[view]
-        count = leaves_in_view(boxes, camera, near, far, leaves)
+        count = leaves_in_view(boxes, camera, near, far, planes, leaves)
         totals[:] = _BACKGROUND_WEIGHT
         for blending in (True, False):  # first the image, then each disc's share of its gradient
             for leaf in leaves[:count]:
@@ -156,8 +174,9 @@ def _soften(
                             (by_x, by_y, by_depth),
                             slopes[view],
                         )
-            if blending:
-                image /= totals
+            for row in range(side if blending else 0):
+                for column in range(side):
+                    image[row, column] /= totals[row, column]
 
 
 @kernel

@@ -1,0 +1,130 @@
+"""What can be known of the GPU without one: its kernels compile, and give the CPU's answers under numba's simulator."""
+
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from importlib import import_module
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+import desc3d
+from desc3d import compute, devices
+from desc3d.interfaces import Batch
+from desc3d.testing.samples import landscape, patches_of
+
+SPECS = [
+    ["axis", "cylinder"],
+    ["flare", "spherical"],
+    ["shot", {"spherical": {"rule": "compass", "bandwidth": 4}}],
+    ["sdv-frame", {"sdv": {"side": 4}}],
+    ["normal", {"renders": {"cameras": 2, "side": 12, "depth": 1.0}}],
+]
+CPU = torch.device("cpu")
+
+
+def signals(stages, device):
+    """Frames, validity, the signal and its gradients, with kernels launched as for `device`. One keypoint is alone."""
+    model, cloud = desc3d.compose({"stages": stages}), landscape(0)
+    patches = patches_of(cloud, np.vstack([cloud.points[:6], [50, 0, 0]]))
+    batch = model(Batch([replace(patches, device=device)], CPU), ["signal", "frames"])
+    if batch["signal"].requires_grad:
+        batch["signal"].square().sum().backward()
+    return [batch["frames"], batch.valid, batch["signal"], *(p.grad for p in model.parameters() if p.grad is not None)]
+
+
+def simulate():
+    cuda, launched = import_module("desc3d.cuda"), set()
+
+    def start(device, kernel, count, workers, shared, own):
+        launched.add(kernel)
+        kernel[2, 4](count, min(workers, 5), *cuda._each_array((shared, own), torch.Tensor.numpy))
+
+    cuda._start = start
+    for stages in SPECS:
+        for found, expected in zip(signals(stages, CPU), signals(stages, None), strict=True):
+            torch.testing.assert_close(found, expected)
+    assert len(launched) == 14
+
+
+def test_the_gpus_launcher_gives_the_cpus_answers_under_the_simulator():
+    subprocess.run([sys.executable, __file__], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
+
+
+@pytest.mark.parametrize("stages", SPECS, ids=str)
+def test_every_kernel_compiles_for_an_h100(stages, monkeypatch):
+    pytest.importorskip("numba_cuda")
+    cuda, compiled = import_module("desc3d.cuda"), {}
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
+    launch_on = cuda.launch_on
+
+    def start(device, kernel, count, workers, shared, own):
+        if kernel not in compiled:
+            types = map(numba.typeof, (count, workers, *cuda._each_array((shared, own), torch.Tensor.numpy)))
+            compiled[kernel] = cuda.cuda.compile_ptx(
+                kernel.py_func, tuple(types), device=False, abi="numba", cc=(9, 0)
+            )[0]
+
+    def compile_and_run_here(device, body, count, arguments):
+        launch_on(device, body, count, arguments)
+        here = [each if isinstance(each, compute.Scratch) else cuda._each_array(each, np.asarray) for each in arguments]
+        compute.launch(body, count, *here)
+
+    monkeypatch.setattr(cuda, "_start", start)
+    monkeypatch.setattr(cuda, "launch_on", compile_and_run_here)
+    signals(stages, CPU)
+    assert len(compiled) >= 4
+    for ptx in compiled.values():
+        assert ".entry" in ptx and "sm_90" in ptx and "NRT_" not in ptx  # that would allocate on the device
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """The CPU stands in for a GPU. The list that it gives holds the devices on which keypoints were described."""
+    monkeypatch.setattr(devices, "pick_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(devices, "_failures", [])
+    monkeypatch.setattr(devices, "_agreed", set())
+    used, infer = [], desc3d.Pipeline.infer
+    monkeypatch.setattr(
+        desc3d.Pipeline, "infer", lambda own, *rest: used.append(own.chosen_for_user) or infer(own, *rest)
+    )
+    return used
+
+
+def test_a_gpu_that_agrees_is_the_default_and_bad_input_does_not_count_against_it(pretend_gpu, room, tmp_path):
+    with pytest.raises(desc3d.InputError, match="no points"):
+        desc3d.describe(np.empty((0, 3)))
+    desc3d.describe(room[0], 10)
+    desc3d.describe(room[0], 10, device="cpu")
+    desc3d.describe(room[0], 10, desc3d.compose("default"))
+    assert pretend_gpu == [True, False, False]
+    assert desc3d.train("points+pointnet", tmp_path / "a.safetensors", steps=1, batch=2, sources=1).ready
+    assert len(devices._agreed) == 2 and not devices._failures
+
+
+@pytest.mark.parametrize("fault", ["wrong results", "an error at once", "an error later"])
+def test_a_gpu_that_fails_cannot_spoil_a_default_run(pretend_gpu, room, monkeypatch, caplog, fault):
+    expected, forward = desc3d.describe(room[0], 100, device="cpu").descriptors, desc3d.Pipeline.forward
+
+    def faulty(pipeline, batch, *fields):
+        forward(pipeline, batch, *fields)
+        if pipeline.chosen_for_user and fault == "wrong results":
+            batch["descriptors"] = batch["descriptors"].roll(1, 1)
+        elif pipeline.chosen_for_user and (fault == "an error at once" or len(batch.valid) > 30):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return batch
+
+    monkeypatch.setattr(desc3d.Pipeline, "forward", faulty)
+    with caplog.at_level(logging.WARNING):
+        for _ in range(2):
+            np.testing.assert_array_equal(desc3d.describe(room[0], 100).descriptors, expected)
+    assert caplog.text.count("The GPU failed") == 1
+
+
+if __name__ == "__main__":
+    simulate()

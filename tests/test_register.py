@@ -140,7 +140,7 @@ def test_no_success_is_claimed_where_there_is_no_answer(kind, reason):
 
 
 @pytest.mark.parametrize("kind", ["plane", "corridor", "sphere", "box"])
-@pytest.mark.parametrize(("count", "noise"), [(300, 0.005), (3000, 0.02)])
+@pytest.mark.parametrize(("count", "noise"), [(200, 0.005), (300, 0.005), (500, 0.01), (3000, 0.02)])
 def test_nor_when_such_clouds_are_sparse_or_noisy(kind, count, noise):
     source, target = (np.random.default_rng(seed).normal(hopeless(kind, seed)[:count], noise) for seed in (2, 3))
     assert not desc3d.register(source, turned(target)[0]).success

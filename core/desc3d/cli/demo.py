@@ -11,7 +11,7 @@ from desc3d.cli.common import DeviceOption, ForceOption, PipelineOption, note
 from desc3d.cli.register import show_registration
 
 # Training holds out every scene whose number ends in 9.
-_SCENE = 19
+_SCENE = 79
 
 
 def demo(

@@ -143,6 +143,8 @@ def _missing(named: list[Part], source: str) -> list[Part]:
     parts = sorted(named, key=lambda part: (registry.KINDS.index(part.kind), part.name))
 
     def offer(name: str) -> None:
+        if any(name == other.name for other in parts):
+            return
         part = part_for(Use.of(name), (*STAGE_KINDS, "loss", "detector", "solver"), source)
         if not any(same_role(part, other) for other in parts):
             parts.append(part)

@@ -29,7 +29,7 @@ def scatter(
     reach: float | None = None,
     shaded: bool = True,
 ) -> None:
-    """(N, 3) points, seen with the rows of `view` as right, up and towards the viewer. `shaded` lights their surface."""
+    """(N, 3) points, seen with the rows of `view` as right, up and towards the viewer."""
     seen = (points - (np.median(points, axis=0) if centre is None else centre)) @ view.T
     order, light = np.argsort(seen[:, 2]), np.ones((len(seen), 1))
     if shaded and len(seen):
@@ -51,6 +51,7 @@ def before_and_after(source: Points, target: Points, transform: Points) -> bytes
         colours = np.repeat([_SOURCE, _TARGET], [len(moved), len(target)], axis=0)
         scatter(panel, np.concatenate([moved, target]), _AS_A_CAMERA, colours)
         panel.set_title(title)
+        panel.set_anchor("N")
     return png(figure)
 
 

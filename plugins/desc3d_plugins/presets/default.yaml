@@ -10,12 +10,14 @@ radius: auto
 precision: bfloat16
 solver: {cascade: {axes: true}}
 train:
-  steps: 24000
+  steps: 54000
+  restart: 24000
   batch: 512
   draws: 2048
   crop: 0.1
   optimiser: muon
   learning_rate: 0.0015
   weight_decay: 0.05
+  solver_pairs: 0.025
   validate_every: 2000
   fine_tuning: {steps: 600, learning_rate: 0.0001, validate_every: 100}

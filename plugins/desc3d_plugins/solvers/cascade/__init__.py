@@ -22,7 +22,7 @@ from desc3d.interfaces import (
     Verdict,
 )
 from desc3d_plugins.solvers.cascade.candidates import SAME, Candidates, promising
-from desc3d_plugins.solvers.cascade.evidence import SNUG, piercing
+from desc3d_plugins.solvers.cascade.evidence import SNUG, TOUCHES, piercing
 from desc3d_plugins.solvers.cascade.judge import Judge, Lesson
 from desc3d_plugins.solvers.cascade.keypoints import keypoints
 from desc3d_plugins.solvers.cascade.likeness import Likeness
@@ -155,11 +155,15 @@ class Cascade(Consensus, LearnedSolver):
         source, target, pose = candidates.source, candidates.target, candidates.fit.poses[best]
         side = candidates.smaller
         proposed, _ = self.propose(candidates.looks[-1].elsewhere(pose), TOLERANCE, _POSES_AT_A_GLANCE)
-        if not len(proposed):
-            return False
-        others = Candidates.settled(source, target, proposed, (), sighted=False)
-        rows = distinct(np.concatenate([pose[None], others.fit.poses]), outline(source).points, 2 * SAME)[1:] - 1
-        return bool(np.any(others.contacts[side, rows, SNUG] > _AS_SNUG * candidates.contacts[side, best, SNUG]))
+        pools = [candidates, *([Candidates.settled(source, target, proposed, (), False)] if len(proposed) else [])]
+        poses = np.concatenate([pose[None], *(pool.fit.poses for pool in pools)])
+        rows = distinct(poses, outline(source).points, 2 * SAME)[1:] - 1
+        touching, snug = candidates.contacts[side, best, [TOUCHES, SNUG]]
+        # Among few points, two counts differ this much by chance.
+        chance = 2 * np.sqrt(snug * (1 - snug / touching))
+        return bool(
+            np.any(np.concatenate([pool.contacts[side, :, SNUG] for pool in pools])[rows] > _AS_SNUG * snug - chance)
+        )
 
 
 def _are_right(source: Scan, target: Scan, poses: Points, truth: Points | None) -> Mask:

@@ -3,7 +3,6 @@
 `--train` adds the training with no options, and checks that its model aligns A and B.
 """
 
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,13 +11,7 @@ import numpy as np
 
 import desc3d
 from desc3d.geometry import pose_error
-from timing import finish, peak_memory, report, seconds
-
-
-def desc(*arguments, cwd=None):
-    command = [Path(sys.executable).with_name("desc"), *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True, cwd=cwd).stdout
-
+from timing import desc, finish, peak_memory, report, seconds
 
 paths = [Path(path).resolve() for path in sys.argv[1:3]]
 source, target = (desc3d.read(path).points for path in paths)
@@ -31,11 +24,7 @@ describing = seconds(lambda: desc3d.describe(source, 5000, "multiview"))
 report("describe 5000 keypoints, multiview", describing, "s", under=3)
 report("  peak memory of the process", peak_memory(), "GB", under=1.5)
 report("register", seconds(lambda: desc3d.register(source, target)), "s")
-rng = np.random.default_rng(0)
-dense = [np.repeat(x, 100, 0) + rng.normal(0, 0.004, (100 * len(x), 3)) for x in (source, target)]
-report("register, 100 times the points", seconds(lambda: desc3d.register(*dense), repeats=1, warm_up=0), "s")
 report("desc plugins", seconds(lambda: desc("plugins")), "s", under=0.5)
-report("desc register", seconds(lambda: desc("register", *paths), repeats=3), "s")
 
 if "--train" in sys.argv:
     with TemporaryDirectory() as folder:

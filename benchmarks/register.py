@@ -8,22 +8,21 @@ The peers are given VOXEL; `register` is given nothing. It needs `pip install op
 import os
 import sys
 import time
+from functools import partial
 
 os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before the imports, which size their thread pools by it
 
 import kiss_matcher
 import numpy as np
-import open3d
 
 import desc3d
 from desc3d.datasets import open_dataset
 from desc3d.evaluation.metrics import pose_counts, pose_is_right
 from desc3d.geometry import inverse, make_pose, move, pose_error, random_rotation
+from open3d_script import fpfh_ransac_icp
 from timing import finish, report
 
 voxel, sample = float(sys.argv[2]), int(sys.argv[3]) if len(sys.argv) > 3 else 20
-pipelines = open3d.pipelines.registration
-open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
 
 
 def ours(source, target):
@@ -36,30 +35,7 @@ def kiss(source, target):
     return make_pose(solution.rotation, solution.translation)
 
 
-def fpfh_ransac_icp(*scans):
-    """With the settings of Open3D's tutorial on global registration, but ICP on the thinned clouds."""
-    near, clouds, features = open3d.geometry.KDTreeSearchParamHybrid, [], []
-    for points in scans:
-        clouds.append(open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points)).voxel_down_sample(voxel))
-        clouds[-1].estimate_normals(near(2 * voxel, 30))
-        features.append(pipelines.compute_fpfh_feature(clouds[-1], near(5 * voxel, 100)))
-    checks = [
-        pipelines.CorrespondenceCheckerBasedOnEdgeLength(0.9),
-        pipelines.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
-    ]
-    rough = pipelines.registration_ransac_based_on_feature_matching(
-        *clouds,
-        *features,
-        True,
-        1.5 * voxel,
-        checkers=checks,
-        criteria=pipelines.RANSACConvergenceCriteria(100_000, 0.999),
-    )
-    planes = pipelines.TransformationEstimationPointToPlane()
-    return pipelines.registration_icp(*clouds, voxel, rough.transformation, planes).transformation
-
-
-methods = {"desc3d": ours, "KISS-Matcher": kiss, "Open3D": fpfh_ransac_icp}
+methods = {"desc3d": ours, "KISS-Matcher": kiss, "Open3D": partial(fpfh_ransac_icp, voxel=voxel)}
 rng, rows = np.random.default_rng(0), {name: [] for name in methods}
 for scene in open_dataset(sys.argv[1]):
     pairs = [pair for pair in scene.pairs if pose_counts(pair) and (pair.overlap or 1) >= 0.3]

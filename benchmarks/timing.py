@@ -1,8 +1,10 @@
 """What the benchmarks share. Run them on an idle machine; each exits with 1 if it misses a target."""
 
 import resource
+import subprocess
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
 import torch
@@ -20,9 +22,14 @@ def seconds(work, repeats=5, warm_up=1):
     return median(times[warm_up:])
 
 
-def peak_memory():
-    """Of this process so far, in GB."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+def desc(*arguments, **options):
+    command = [Path(sys.executable).with_name("desc"), *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+def peak_memory(whose=resource.RUSAGE_SELF):
+    """Of this process so far, or of the largest of its children, in GB."""
+    return resource.getrusage(whose).ru_maxrss * 1024 / 1e9
 
 
 def baseline_factor():

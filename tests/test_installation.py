@@ -57,3 +57,30 @@ def test_the_plugin_in_the_docs_works_beside_broken_and_clashing_ones(tmp_path):
     run(DESC, "compose", "rings+folding", "--train", "--steps", "1", path=tmp_path, cwd=tmp_path, check=True)
     without = subprocess.run([DESC, "compose", tmp_path / "rings+folding.safetensors"], capture_output=True, text=True)
     assert without.returncode == 2 and "install desc3d_rings" in without.stderr
+
+
+KERNELS = {
+    "__init__.py": "",
+    "inner.py": "from desc3d.compute import kernel\n@kernel\ndef value(): return 1",
+    "outer.py": "from desc3d.compute import kernel\nfrom .inner import value\n@kernel\ndef twice(): return 2 * value()",
+}
+
+
+def test_compiling_is_announced_once_and_redone_when_a_called_kernel_changes(tmp_path):
+    (package := tmp_path / "desc3d_own").mkdir()
+    for name, source in KERNELS.items():
+        (package / name).write_text(source)
+    script = "import logging; logging.basicConfig(level='INFO'); from desc3d_own.outer import twice; print(twice())"
+
+    def call():
+        options = {
+            "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")},
+            "capture_output": True,
+            "text": True,
+        }
+        result = subprocess.run([sys.executable, "-B", "-c", script], cwd=tmp_path, **options)
+        return result.stdout.strip(), result.stderr.count("Compiling")
+
+    assert [call(), call()] == [("2", 1), ("2", 0)]
+    (package / "inner.py").write_text(KERNELS["inner.py"].replace("1", "21"))
+    assert call() == ("42", 1)

@@ -99,6 +99,21 @@ def test_an_untrusted_pose_moves_no_cloud(desc, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ply", "b.ply", "why.html"]
 
 
+@pytest.mark.parametrize("odd", [lambda x: 1000 * x, lambda x: x / 1000, lambda x: x[:2], lambda x: x[:, [0, 0, 0]]])
+def test_an_odd_scan_spoils_nothing(tour, tmp_path, odd):
+    result = desc3d.register_many([odd(tour[0][2]), *tour[0][:2]])
+    assert [pose is not None for pose in result.transforms] == [False, True, True] and result.reference == 1
+    desc3d.report(tmp_path / "report.html", result)
+
+
+def test_scans_that_share_nothing_get_no_pose(desc, tmp_path):
+    for seed in range(3):
+        write_ply(tmp_path / "scans" / f"{seed}.ply", np.random.default_rng(seed).normal(size=(500, 3)))
+    result = desc("register", "scans", "--out", "all.ply", "--report", "report.html")
+    assert (result.returncode, result.stdout) == (1, "") and "No two" in result.stderr and not Path("all.ply").exists()
+    assert "Aligned 0 of 3" in Path("report.html").read_text()
+
+
 def test_too_few_or_too_many_scans_are_refused(room, tmp_path):
     with pytest.raises(InputError, match=r"two scans or more.*gone\.ply: no such file"):
         desc3d.register_many([room[0], tmp_path / "gone.ply"])

@@ -185,3 +185,30 @@ def test_every_catalogue_entry_loads(desc, entry):
         assert desc3d.compose(entry.name).ready == bool(entry.weights)
     else:
         assert registry.get(entry.kind, entry.name).kind == entry.kind
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "stages: " + "[" * 30 + "]" * 30,
+        "stages: " + "[" * 60_000,
+        "stages: &all [*all]",
+        "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+    ],
+    ids=["deep", "endless", "circular", "doubling"],
+)
+def test_a_spec_past_the_limits_of_nesting_and_size_is_refused(tmp_path, text):
+    (tmp_path / "spec.yaml").write_text(text)
+    with pytest.raises(desc3d.InputError, match=r"spec\.yaml.*nested 20 deep"):
+        desc3d.compose(tmp_path / "spec.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_spec_saved_on_windows_reads_the_same(tmp_path, encoding):
+    (tmp_path / "Spec.YAML").write_bytes(
+        "# é\r\nstages:\r\n  - points\r\nradius: &r 0.2\r\nvoxel: *r\r\n".encode(encoding)
+    )
+    assert (
+        desc3d.compose(tmp_path / "Spec.YAML").spec
+        == desc3d.compose({"stages": ["points"], "radius": 0.2, "voxel": 0.2}).spec
+    )

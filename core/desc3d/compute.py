@@ -26,7 +26,8 @@ AUTO = "auto"
 # With more, they would queue for Python's lock.
 _MAX_WORKERS = 4
 _this_thread = threading.local()
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+_ONEDNN = torch.backends.mkldnn.is_available() and _CAPABILITY.startswith("AVX")
 
 
 class Scratch(NamedTuple):
@@ -54,7 +55,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device computes in bfloat16 itself. Emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and _CAPABILITY == "AVX512" and torch.cpu._is_avx512_bf16_supported()
 
 
 def thread_count() -> int:

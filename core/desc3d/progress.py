@@ -35,6 +35,8 @@ def progress_bar(show: bool) -> Progress:
 def map_with_progress(work: Callable[[Item], Result], items: Sequence[Item], bar: Progress, what: str) -> list[Result]:
     """The results of `side_by_side`, under a bar that is gone when they are done."""
     task = bar.add_task(what, total=len(items))
+    if not bar.console.is_terminal:  # where no bar is drawn
+        bar.console.print(f"{what.capitalize()}: {len(items)}")
 
     def counted(item: Item) -> Result:
         result = work(item)

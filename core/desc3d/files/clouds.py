@@ -25,23 +25,18 @@ def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
     cloud = given if isinstance(given, Cloud) else Cloud(getattr(given, "points", given), name)
     name, viewpoint = cloud.name, cloud.viewpoint
     points = _vectors(cloud.points, name)
-    normals, colours = (_beside(getattr(given, what, None), what, points, name) for what in ("normals", "colors"))
+    normals, colours = getattr(given, "normals", None), np.asarray(getattr(given, "colors", ()))
+    normals = _vectors(normals, f"the normals of {name}") if normals is not None and len(normals) else None
+    if normals is not None and len(normals) != len(points):
+        raise InputError(f"Cannot use {name}: it has {len(points)} points and {len(normals)} normals.")
     if viewpoint is not None and not (np.shape(viewpoint) == (3,) and np.isfinite(viewpoint).all()):
         raise InputError(f"Cannot use {name}: its viewpoint must be three finite numbers.")
-    fields = cloud.fields if colours is None else dict(zip(COLOUR, colours.T, strict=True))
+    fields = dict(zip(COLOUR, colours.T, strict=True)) if colours.shape == points.shape else cloud.fields
     if odd := [key for key, column in fields.items() if np.shape(column) != (len(points),) or key in ("x", "y", "z")]:
         raise InputError(f"Cannot use {name}: its field {odd[0]} must have one value for each point, and its own name.")
     viewpoint = None if viewpoint is None else np.asarray(viewpoint, np.float64)
     fields = {key: np.asarray(column) for key, column in fields.items()}
     return replace(cloud, points=points, normals=normals, viewpoint=viewpoint, fields=fields)
-
-
-def _beside(given: Any, what: str, points: Points, name: str) -> Points | None:
-    if given is None or not len(given):
-        return None
-    if len(given) != len(points):
-        raise InputError(f"Cannot use {name}: it has {len(points)} points and {len(given)} {what}.")
-    return _vectors(given, f"the {what} of {name}")
 
 
 def _vectors(given: Any, name: str) -> Points:

@@ -109,16 +109,16 @@ def fits(column: NDArray[Any], kind: Any) -> bool:
 
 
 def colours(fields: Fields) -> dict[str, NDArray[Any]]:
-    """Red, green and blue as uint8, or as uint16 if they have more levels. Empty if there are none."""
+    """Red, green and blue as uint8, or uint16 for whole numbers with more levels. Empty if there are none."""
     if not fields.keys() >= set(COLOUR) or any(is_text(fields[name]) for name in COLOUR):
         return {}
     values = np.nan_to_num(np.stack([fields[name] for name in COLOUR]))
     top = values.max(initial=0)
     if values.dtype.kind == "f" and top <= 1:
-        levels = values * 255  # as text, they were rounded
-        values = levels.round() if np.all(abs(levels - levels.round()) < 0.02) else (levels * 257).round()
+        values = values * 255
     elif top > 255:
         values = next((values // step for step in (257, 256) if not (values % step).any()), values)
+    values = values.round()
     kind = np.uint8 if values.max(initial=0) <= 255 else np.uint16
     return dict(zip(COLOUR, values.clip(0, 65535).astype(kind), strict=True))
 

@@ -14,7 +14,9 @@ def merge(numbered: Mapping[int, Cloud]) -> Cloud:
     """Clouds of one frame as one, with the first's header. A field `scan` holds the number of each point's cloud."""
     clouds = list(numbered.values())
     colour = [colours(cloud.fields) for cloud in clouds]
-    if any(own["red"].dtype == np.uint16 for own in colour if own) or clouds[0].header.las:
+    if all(cloud.header.las for cloud in clouds):
+        colour = [{}] * len(clouds)  # one scale already
+    elif any(own["red"].dtype == np.uint16 for own in colour if own) or clouds[0].header.las:
         colour = [widened(own) for own in colour]
     names = {name for cloud in clouds for name in cloud.fields}
     label = distinct_names([*names, "scan"])[-1]

@@ -13,7 +13,7 @@ from desc3d.interfaces.component import Settings
 Model = TypeVar("Model", bound=BaseModel)
 Radius = Annotated[float, Field(gt=0)] | Literal["auto"]
 
-_MAX_BYTES = 2**16
+_MAX_BYTES, _MAX_DEPTH, _MAX_VALUES = 2**16, 20, 50_000
 
 
 class Use(Settings):
@@ -113,6 +113,22 @@ def validated(model: type[Model], written: Any, source: str, *place: str | int) 
 
 
 class _Loader(yaml.SafeLoader):
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self._depth, self._values, self._sizes = 0, 0, dict[int, int]()
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Refuses deep nesting, and aliases that would expand a short file into a huge spec."""
+        before, self._depth = self._values, self._depth + 1
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index) if self._depth <= _MAX_DEPTH else None
+        self._values += self._sizes.get(id(node), _MAX_VALUES) if is_alias else 1
+        if node is None or self._values > _MAX_VALUES:
+            raise ValueError(f"a spec may be nested {_MAX_DEPTH} deep, and hold {_MAX_VALUES} values")
+        self._sizes.setdefault(id(node), self._values - before)
+        self._depth -= 1
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Refuses a repeated key, whose first value PyYAML would silently drop."""
         seen = set()

@@ -40,7 +40,7 @@ def read(path: Path) -> Table:
     body = memoryview(content)[end.end() :]
     if is_text:  # its numbers become a binary body of doubles
         _check_first_row(bytes(body[:_HEADER_BYTES]), elements[0])
-        body = np.fromstring(bytes(body), sep=" ").data.cast("B")
+        body = np.fromstring(bytes(body).rstrip(b"\0\x1a"), sep=" ").data.cast("B")
     found = {}
     for element in elements:
         found[element.name], body = _read_element(_as_doubles(element) if is_text else element, body)

@@ -86,7 +86,7 @@ def test_every_kernel_compiles_for_an_h100(stages, monkeypatch):
 @pytest.fixture
 def pretend_gpu(monkeypatch):
     """The CPU stands in for a GPU. The list that it gives holds the devices on which keypoints were described."""
-    monkeypatch.setattr(devices, "pick_device", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(devices, "_has_gpu", lambda: True)
     monkeypatch.setattr(devices, "_failures", [])
     monkeypatch.setattr(devices, "_agreed", set())
     used, infer = [], desc3d.Pipeline.infer
@@ -124,6 +124,20 @@ def test_a_gpu_that_fails_cannot_spoil_a_default_run(pretend_gpu, room, monkeypa
         for _ in range(2):
             np.testing.assert_array_equal(desc3d.describe(room[0], 100).descriptors, expected)
     assert caplog.text.count("The GPU failed") == 1
+
+
+def test_nor_can_one_that_is_there_but_cannot_be_used(pretend_gpu, room, monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setenv("LOCAL_RANK", "0")
+    zeros = torch.zeros
+    monkeypatch.setattr(
+        torch,
+        "zeros",
+        lambda *size, device=None, **rest: zeros(
+            *size, device="cuda:99" if str(device).startswith("cuda") else device, **rest
+        ),
+    )
+    assert desc3d.describe(room[0], 10, "default+random").valid.any() and "Cannot use device" in caplog.text
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from conftest import write_ply
 from desc3d import Cloud, InputError
 from desc3d.datasets import open_dataset
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
-from desc3d.joining import joining
+from desc3d.joining import joining, listing
 from desc3d.joining.groups import Groups
 from desc3d.joining.posegraph import Link, misfits, optimised
 from desc3d.joining.tightening import tighten
@@ -37,7 +37,7 @@ def test_scans_end_in_the_first_ones_frame_and_are_described_once(tour, monkeypa
         assert scan.confidence > 0.9
         assert_near(scan.transform, inverse(poses[0]) @ pose, points.mean(0))
     merged = result.merged()
-    np.testing.assert_allclose(merged.points[merged.fields["scan"] == 3], move(clouds[3], result.transforms[3]))
+    np.testing.assert_allclose(merged.points[merged.fields["desc3d_scan"] == 3], move(clouds[3], result.transforms[3]))
 
 
 def test_unit_and_map_coordinates_change_nothing(tour):
@@ -58,12 +58,12 @@ def test_the_command_names_what_it_leaves_out_and_keeps_the_rest(desc, tour, tmp
     (folder / "._scan_2.ply").write_text("a hidden twin")
     outputs = ["--out", "all.laz", "--pose", "poses.log", "--pose", "poses.txt", "--pose", "each"]
     result = desc("register", "scans", "--json", *outputs)
-    assert result.returncode == 1 and "Aligned 3 of 6" in result.stderr
+    assert result.returncode == 1 and "Aligned 3 of 5" in result.stderr
     assert "a ball.ply does not connect" in result.stderr and "cut.ply: truncated" in result.stderr
 
     answer = json.loads(result.stdout)
     found = {Path(scan["name"]).stem: scan["transform"] for scan in answer["scans"] if scan["transform"]}
-    assert list(found) == ["scan_2", "scan_9", "scan_10"] and answer["reference"] == 3 and not answer["success"]
+    assert list(found) == ["scan_2", "scan_9", "scan_10"] and answer["reference"] == 2 and not answer["success"]
     assert_near(np.array(found["scan_10"]), inverse(poses[0]) @ poses[2], clouds[2].mean(0))
     np.testing.assert_allclose(np.loadtxt("poses.txt").reshape(3, 4, 4), list(found.values()), atol=1e-13)
     np.testing.assert_allclose(np.loadtxt("each/scan_9.ply.txt"), found["scan_9"], atol=1e-13)
@@ -71,6 +71,18 @@ def test_the_command_names_what_it_leaves_out_and_keeps_the_rest(desc, tour, tmp
     assert entries[:, :2].tolist() == [[2, 2], [2, 9], [2, 10]]
     np.testing.assert_allclose(entries[2, 3:].reshape(4, 4), found["scan_10"], atol=1e-13)
     assert len(desc3d.read("all.laz")) == sum(map(len, clouds[:3]))
+
+
+def test_a_folders_notes_and_earlier_results_are_no_scans(desc, tour, tmp_path):
+    for number in range(2):
+        write_ply(tmp_path / f"{number}.ply", tour[0][number][::2])
+    Path("notes.txt").write_text("Second floor, east wing")
+    command = ["register", ".", "--out", "all.las", "--pose", "poses.txt", "--force"]
+    first, second = desc(*command), desc(*command)
+    assert first.returncode == second.returncode == 0 and first.stdout == second.stdout
+    assert second.stderr.count("Passed over") == 3 and len(desc3d.read("all.las")) == sum(
+        len(x[::2]) for x in tour[0][:2]
+    )
 
 
 def test_outputs_are_checked_before_the_work(desc, tmp_path, monkeypatch):
@@ -120,7 +132,7 @@ def test_too_few_or_too_many_scans_are_refused(room, tmp_path):
     with pytest.raises(InputError, match="holds no scans"):
         desc3d.register_many(tmp_path)
     with pytest.raises(InputError, match="At most 5000"):
-        desc3d.register_many([room[0]] * (joining.MOST_SCANS + 1))
+        desc3d.register_many([room[0]] * (listing.MOST_SCANS + 1))
 
 
 def test_another_pipeline_aligns_many_too(tour):

@@ -111,7 +111,9 @@ def test_a_folder_is_described_at_one_radius_and_resumes(desc, tmp_path, scene):
     np.testing.assert_allclose(features[3].descriptors, alone.descriptors, atol=0.02)
 
     files[0].unlink()
-    os.utime(scene / "cloud_bin_1.ply")
+    os.utime(scene / "cloud_bin_1.ply", (1e9, 1e9))
+    write_ply(scene / "other.ply", np.eye(3))
+    Path("room-features/other.npz").write_text("mine")
     write_ply(scene / "empty.ply", np.empty((0, 3)))
     before = [file.stat().st_mtime_ns for file in files[1:]]
     resumed = desc(*options)
@@ -121,6 +123,7 @@ def test_a_folder_is_described_at_one_radius_and_resumes(desc, tmp_path, scene):
         True,
         True,
     ]
+    assert Path("room-features/other.npz").read_text() == "mine"
     assert desc3d.Features.load(files[0]).radius == features[0].radius
 
     assert (

@@ -71,6 +71,15 @@ def test_real_files_give_their_counts_and_bounds(outside_data):
         "".join(",".join(f'"{value}"'.replace(".", ",") for value in row) + "\n" for row in POINTS),
         "Id,z,NORTHING,x\n" + "".join(f"{n},{z},{y},{x}\n" for n, (x, y, z) in enumerate(POINTS)),
         "".join(f"P{n} {x} {y} {z}\n" for n, (x, y, z) in enumerate(POINTS)),
+        "N,E,H\n" + "".join(f"{y},{x},{z}\n" for x, y, z in POINTS),
+        "//Y X Z Scalar field two\n" + "".join(f"{y} {x} {z} 0.5\n" for x, y, z in POINTS),
+        "timestamp,x_pos,y_pos,z_pos\n" + "".join(f"0.5,{row}\n" for row in ROWS.split()),
+        "\tx\ty\tz\n" + "".join(f"{n}\t{x}\t{y}\t{z}\n" for n, (x, y, z) in enumerate(POINTS)),
+        '"x" "y" "z"\n' + "".join(f'"{n + 1}" {x} {y} {z}\n' for n, (x, y, z) in enumerate(POINTS)),
+        "0,1,2\n" + ROWS,
+        "x,y,z,x (px)\n" + ROWS.replace("\n", ",7\n"),
+        "x\ty\tnote\tz\n" + "".join(f"{x}\t{y}\t\t{z}\n" for x, y, z in POINTS),
+        "Scan of the hall\n" + SPACED.replace("\n", " 0.5\n"),
         "x,y,z\n" + ROWS.replace("\n", "\nx,y,z\n", 1),
     ],
 )
@@ -85,6 +94,16 @@ def test_a_tables_other_columns_are_kept(read, separator):
     fields = read("scan.csv", "".join(separator.join(map(str, row)) + "\n" for row in rows)).fields
     np.testing.assert_array_equal(fields["intensity"], [7, np.nan])
     assert fields["Label"].tolist() == ["wall", "kerb stone"]
+
+
+def test_late_words_long_times_and_unit_colours_are_kept(read):
+    fields = read("a.csv", "x,y,z,code,time\n" + "1,2,3,,1700000000123456789\n" * 1200 + "4,5,6,TREE,1\n").fields
+    assert fields["code"][-1] == "TREE" and fields["time"][0].item() == 1700000000123456789
+    assert read("a.xyzrgb", "1 2 3 1 0 0\n4 5 7 0 0.5 0\n").fields["green"].tolist() == [0, 0.5]
+    coloured = (
+        "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 2\nPOINTS 2\nDATA ascii\n1 2 3 16711680\nnan nan nan nan\n"
+    )
+    assert [own.item() for own in read("a.pcd", coloured).fields.values()] == [255, 0, 0]
 
 
 def test_normals_and_colours_without_a_header_are_recognised(read):
@@ -125,6 +144,12 @@ def test_text_formats_keep_every_digit_however_they_were_saved(read, name, text)
         ("a.csv", "X,X ,y,z\n1,2,3,4\n", "several of its columns"),
         ("a.csv", "".join(f"{n},5.5,{n * n},7\n" for n in range(1, 9)), "ambiguous.*point numbers"),
         ("a.txt", ROWS.encode("utf-16"), "UTF-8"),
+        ("a.csv", "time,u,v,w\n" + ROWS.replace("\n", ",7\n"), "ambiguous.*no x or y or z"),
+        ("a.txt", "".join(f"{n * n} 5.5 {n}.5 7.5\n" for n in range(9)), "point numbers"),
+        ("a.txt", "".join(f"{n // 3} {n % 3} 5.5 {n}.5 7.5\n" for n in range(9)), "point numbers"),
+        ("a.csv", ",0,1,2\n" + "".join(f"{n},5.5,{n}.5,7.5\n" for n in range(9)), "point numbers"),
+        ("a.ply", PLY.replace("vertex 3", "vertex 2") + SPACED, "more than its header"),
+        ("a.bin", (np.random.default_rng(0).random((800, 3)) + np.arange(3) / 2).astype("<f4").tobytes(), "ambiguous"),
         ("a.txt", "Notes on the survey\n", "no row with three numbers"),
         ("a.pts", "4\n" + SPACED, "promises 4 points"),
         ("a.ptx", PTX + SPACED[:30], "truncated"),
@@ -247,6 +272,7 @@ def test_empty_clouds_and_degrees_are_read_but_not_described(read, room):
     terrain = room[0] * [1e-3, 1e-3, 10] + [-94.7, 31.0, 50]
     clouds = {
         "no points": read("empty.csv", "x,y,z\n"),
+        "longitude": read("flat.csv", "lat,lon,alt\n31.1,-94.7,50\n31.2,-94.6,51\n"),
         "degrees": Cloud(terrain, "terrain.csv"),
         "degrees of": Cloud(room[0], "stated.las", header=replace(Cloud(terrain).header, crs=stated)),
     }

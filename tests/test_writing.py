@@ -1,7 +1,6 @@
 """What is written reads back whole, here and in other libraries, or its loss is announced."""
 
 import warnings
-from dataclasses import replace
 
 import laspy
 import numpy as np
@@ -147,9 +146,9 @@ def test_a_write_replaces_nothing_unasked_and_never_an_input(tmp_path, monkeypat
 
 def test_merging_keeps_each_clouds_fields_on_one_scale(rich):
     deep = Cloud(np.eye(3), fields=dict.fromkeys(("red", "green", "blue"), np.array([1, 300, 65535], np.uint16)))
-    merged = merge({2: deep, 5: replace(rich, fields=dict(rich.fields) | {"scan": rich.fields["wet"]})})
+    merged = merge({2: deep, 5: rich})
     assert merged.fields["red"].tolist() == [1, 300, 65535, *(257 * rich.fields["red"].astype(int))]
     assert merged.fields["label"].tolist() == ["", "", "", *rich.fields["label"]]
-    assert merged.fields["scan_"].tolist() == [2] * 3 + [5] * len(rich)
+    assert merged.fields["desc3d_scan"].tolist() == [2] * 3 + [5] * len(rich)
     np.testing.assert_array_equal(merged.points[merged.faces], rich.points[rich.faces])
     np.testing.assert_array_equal(merged.normals[3:], rich.normals)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from desc3d import registry
-from desc3d.compute import AUTO, pick_device
-from desc3d.errors import InputError
+from desc3d.compute import AUTO
 from desc3d.matching import nearest_rows
 from desc3d.pipelines import Pipeline, compose
 
@@ -43,7 +42,7 @@ def on_best_device(call: Callable[Given, Result]) -> Callable[Given, Result]:
         if given["device"] not in (None, AUTO):
             return call(*arguments, **options)
         given["device"], failure = None, None
-        if not _failures and isinstance(sources[0], str | os.PathLike | dict) and pick_device(AUTO).type != "cpu":
+        if not _failures and isinstance(sources[0], str | os.PathLike | dict) and _has_gpu():
             started = False
             try:
                 for source in sources:
@@ -53,14 +52,18 @@ def on_best_device(call: Callable[Given, Result]) -> Callable[Given, Result]:
             except Exception as error:
                 if started and torch.distributed.is_available() and torch.distributed.is_initialized():
                     raise  # the other processes would not start again with this one
-                given["device"], failure = None, None if isinstance(error, InputError) else repr(error)
+                given["device"], failure = None, repr(error)
         result = call(*bound.args, **bound.kwargs)  # if the input was at fault, this says so
-        if failure:
+        if failure:  # but it was not
             _failures.append(failure)
             _log.warning("The GPU failed, so the CPU was used: %s", failure)
         return result
 
     return chosen
+
+
+def _has_gpu() -> bool:
+    return torch.cuda.is_available()
 
 
 def _compare(source: Any, learning: bool) -> None:

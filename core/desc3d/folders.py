@@ -13,7 +13,7 @@ from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
-from desc3d.features import describe
+from desc3d.features import Features, describe
 from desc3d.files import read, scans_in, usable, write_atomically
 from desc3d.geometry import pick_radius
 from desc3d.geometry.voxels import typical_radius
@@ -68,17 +68,21 @@ def describe_folder(
     )
 
     def is_done(scan: Path) -> bool:
-        return files[scan].exists() and files[scan].stat().st_mtime >= scan.stat().st_mtime
+        return files[scan].exists() and files[scan].stat().st_mtime_ns == scan.stat().st_mtime_ns
 
     failures = []
     left = team.gathered([scan for scan in scans if not is_done(scan)] if team.leads else [])
     with progress_bar(progress and team.leads) as bar:
         for scan in bar.track(team.share(left), description="describing"):
             try:
+                if files[scan].exists() and not replace and Features.load(files[scan]).model != settings["model"]:
+                    raise InputError(f"{files[scan]} is from another model. Replace it with --force.")
+                changed = scan.stat().st_mtime_ns
                 features = describe(scan, keypoints, model, support, None, seed, chooser)
                 if not features.valid.any():
                     raise InputError(f"{scan}: no keypoint is valid, so radius {support:g} does not suit its size.")
                 features.save(files[scan], replace=True)
+                os.utime(files[scan], ns=(changed, changed))  # by which it is known to be current
             except InputError as error:
                 failures.append((scan, str(error)))
     failed = dict(team.gathered(failures))

@@ -44,20 +44,22 @@ def register(
     as_json: JsonOption = False,
 ) -> None:
     """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, the first."""
-    from desc3d.joining.joining import listed
+    from desc3d.files import format_to_write
 
-    is_pair = len(scans) == 2 and not any(path.is_dir() for path in scans)
-    files, poses = scans if is_pair else listed(scans), pose or []
+    is_pair, poses = len(scans) == 2 and not any(path.is_dir() for path in scans), pose or []
+    files = scans if is_pair else _inputs(scans, [path for path in (out, *poses) if path])
     names = [str(path) for path in files]
     _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, Path(pipeline)])
     options = pipeline, radius, device, keypoints, seed, detector
     clouds = [read_scan(path) for path in files] if is_pair else []
     result: Registration | Assembly
     if is_pair:
+        if out:
+            format_to_write(out, clouds[0])
         result = desc3d.register(clouds[0], clouds[1], *options)
         show_registration(result, as_json)
     else:
-        result = desc3d.register_many(files, *options, progress=True)
+        result = desc3d.register_many(scans, *options, progress=True)
         _show_assembly(result, as_json)
 
     trusted = (
@@ -73,6 +75,19 @@ def register(
         moved = result.merged() if isinstance(result, desc3d.Assembly) else clouds[0].moved(result.transform, clouds[1])
         desc3d.write(out, moved, force)
     raise typer.Exit(0 if result.success else 1)
+
+
+def _inputs(scans: Sequence[Path], outputs: Sequence[Path]) -> list[Path]:
+    """The files, without those outputs that an earlier run left among them."""
+    from desc3d.joining.listing import Found, listed
+
+    again = {path.resolve() for path in outputs}
+    files = (
+        each
+        for each in listed(scans)
+        if not (isinstance(each, Found) and each.path.resolve() in again and each.read() is None)
+    )
+    return [each.path if isinstance(each, Found) else each for each in files]
 
 
 def _check_outputs(

@@ -21,7 +21,10 @@ def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
     if isinstance(given, str | os.PathLike):
         return read(given)
     if hasattr(given, "point"):  # Open3D's tensor interface
-        given = given.to_legacy()
+        arrays = {key: own.cpu().numpy() for key, own in given.point.items()}
+        fields = {key: own.ravel() for key, own in arrays.items() if own.size == len(own)}
+        fields |= dict(zip(COLOUR, arrays["colors"].T, strict=False)) if "colors" in arrays else {}
+        given = Cloud(arrays["positions"], name, normals=arrays.get("normals"), fields=fields)
     cloud = given if isinstance(given, Cloud) else Cloud(getattr(given, "points", given), name)
     name, viewpoint = cloud.name, cloud.viewpoint
     points = _vectors(cloud.points, name)
@@ -31,11 +34,11 @@ def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
         raise InputError(f"Cannot use {name}: it has {len(points)} points and {len(normals)} normals.")
     if viewpoint is not None and not (np.shape(viewpoint) == (3,) and np.isfinite(viewpoint).all()):
         raise InputError(f"Cannot use {name}: its viewpoint must be three finite numbers.")
-    fields = dict(zip(COLOUR, colours.T, strict=True)) if colours.shape == points.shape else cloud.fields
-    if odd := [key for key, column in fields.items() if np.shape(column) != (len(points),) or key in ("x", "y", "z")]:
+    columns = dict(zip(COLOUR, colours.T, strict=True)) if colours.shape == points.shape else cloud.fields
+    if odd := [key for key, column in columns.items() if np.shape(column) != (len(points),) or key in ("x", "y", "z")]:
         raise InputError(f"Cannot use {name}: its field {odd[0]} must have one value for each point, and its own name.")
     viewpoint = None if viewpoint is None else np.asarray(viewpoint, np.float64)
-    fields = {key: np.asarray(column) for key, column in fields.items()}
+    fields = {key: np.asarray(column) for key, column in columns.items()}
     return replace(cloud, points=points, normals=normals, viewpoint=viewpoint, fields=fields)
 
 

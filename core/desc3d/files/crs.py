@@ -18,6 +18,8 @@ def is_in_degrees(cloud: Cloud) -> bool:
     furthest = np.sort(np.maximum(abs(low), abs(high))[:2])
     if furthest[0] > 90 or furthest[1] > 360:
         return False
+    if cloud.header.in_degrees:
+        return True
     crs, width = cloud.header.crs, (high - low)[:2].max()
     if wkt := crs.get(WKT, b"").strip(b"\0"):
         return bool(re.search(rb"GEOG(CS|CRS)|EPSG:(4326|4269|4979)", wkt)) and not re.search(rb"PROJ(CS|CRS)", wkt)

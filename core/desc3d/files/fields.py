@@ -11,15 +11,15 @@ from desc3d.geometry.cloud import Fields
 
 COLOUR, NORMAL = ("red", "green", "blue"), ("nx", "ny", "nz")
 _ALIASES = {
-    "x": "x easting east lon longitude points0 positionx posx pointx",
-    "y": "y northing north lat latitude points1 positiony posy pointy",
-    "z": "z elevation elev height altitude alt points2 positionz posz pointz",
+    "x": "x easting east e rechtswert lon longitude points0 pointsmxyz0 positionx posx xpos pointx px x1",
+    "y": "y northing north n hochwert lat latitude points1 pointsmxyz1 positiony posy ypos pointy py y1",
+    "z": "z elevation elev height h höhe altitude alt points2 pointsmxyz2 positionz posz zpos pointz pz z1",
     "nx": "nx normalx normalsx normals0",
     "ny": "ny normaly normalsy normals1",
     "nz": "nz normalz normalsz normals2",
-    "red": "red r diffusered colorred",
-    "green": "green g diffusegreen colorgreen",
-    "blue": "blue b diffuseblue colorblue",
+    "red": "red r rf diffusered colorred",
+    "green": "green g gf diffusegreen colorgreen",
+    "blue": "blue b bf diffuseblue colorblue",
     "alpha": "alpha",
     "intensity": "intensity scalarintensity",
     "classification": "classification scalarclassification",

@@ -5,24 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from desc3d.files.fields import NORMAL, colours, columns_of, distinct_names, widened
+from desc3d.files.fields import NORMAL, colours, columns_of, widened
 from desc3d.files.formats.table import stacked
 from desc3d.geometry import Cloud
 
+# Its name also tells a merged cloud from a scan.
+SCAN = "desc3d_scan"
+
 
 def merge(numbered: Mapping[int, Cloud]) -> Cloud:
-    """Clouds of one frame as one, with the first's header. A field `scan` holds the number of each point's cloud."""
+    """Clouds of one frame as one, with the first's header. The field `SCAN` holds the number of each point's cloud."""
     clouds = list(numbered.values())
     colour = [colours(cloud.fields) for cloud in clouds]
-    if all(cloud.header.las for cloud in clouds):
-        colour = [{}] * len(clouds)  # one scale already
-    elif any(own["red"].dtype == np.uint16 for own in colour if own) or clouds[0].header.las:
-        colour = [widened(own) for own in colour]
-    names = {name for cloud in clouds for name in cloud.fields}
-    label = distinct_names([*names, "scan"])[-1]
+    # LAS has 16 bits, which some programs fill only up to 255.
+    deep = [
+        bool(own) and cloud.fields["red"].dtype == np.uint16 and max(cloud.fields[name].max() for name in own) > 255
+        for cloud, own in zip(clouds, colour, strict=True)
+    ]
+    if any(deep) or any(own["red"].dtype == np.uint16 for own in colour if own) or clouds[0].header.las:
+        colour = [{} if is_deep else widened(own) for own, is_deep in zip(colour, deep, strict=True)]
     columns = stacked(
         [
-            columns_of(cloud) | own | {label: np.full(len(cloud), number, np.uint16)}
+            columns_of(cloud) | own | {SCAN: np.full(len(cloud), number, np.uint16)}
             for cloud, own, number in zip(clouds, colour, numbered, strict=True)
         ]
     )

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desc3d.errors import InputError
-from desc3d.files.fields import NORMAL, is_text, usual_names
+from desc3d.files.fields import NORMAL, is_text, squashed, usual_names
 from desc3d.files.formats import FORMATS
 from desc3d.files.formats.table import Table
 from desc3d.geometry import Cloud, Points
@@ -33,7 +33,7 @@ def read(path: str | os.PathLike[str]) -> Cloud:
         raise InputError(f"{path}: {error.strerror or error}.") from error
     except Exception as error:  # the libraries fail in many ways on a damaged file
         cause = " ".join(str(error).split()).partition("; use `usecols`")[0].rstrip(".")
-        ours = type(error) is ValueError and re.match(r"truncated|ambiguous|not an? |it |its |line |several", cause)
+        ours = isinstance(error, ValueError) and re.match(r"truncated|ambiguous|not an? |it |its |line |several", cause)
         kind = path.suffix[1:].upper()
         raise InputError(
             f"{path}: {cause if ours else f'truncated, or not a readable {kind} file ({cause})'}."
@@ -43,7 +43,8 @@ def read(path: str | os.PathLike[str]) -> Cloud:
 
 
 def _from_table(table: Table, path: Path) -> Cloud:
-    columns = dict(zip(usual_names(list(table.columns)), table.columns.values(), strict=True))
+    names = dict(zip(usual_names(list(table.columns)), table.columns, strict=True))
+    columns = {usual: table.columns[name] for usual, name in names.items()}
     if absent := [axis for axis in "xyz" if axis not in columns or is_text(columns[axis])]:
         raise ValueError(
             f"it has no numbers for {' or '.join(absent)}, only {', '.join(list(columns)[:20]) or 'nothing'}"
@@ -61,7 +62,14 @@ def _from_table(table: Table, path: Path) -> Cloud:
     viewpoint = np.array(table.viewpoint, np.float64) if known else None
     fields = {name: _own_copy(column) for name, column in columns.items()}
     return Cloud(
-        points, str(path), 0, normals, viewpoint, fields, faces, replace(table.header, paths=(path.resolve(),))
+        points,
+        str(path),
+        0,
+        normals,
+        viewpoint,
+        fields,
+        faces,
+        replace(table.header, paths=(path.resolve(),), in_degrees=squashed(names["x"]).startswith("lon")),
     )
 
 

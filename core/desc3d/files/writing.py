@@ -17,17 +17,19 @@ from desc3d.files.formats import FORMATS, Format
 from desc3d.geometry import Cloud
 
 
-def format_to_write(path: Path) -> Format:
+def format_to_write(path: Path, cloud: Cloud | None = None) -> Format:
     if not (form := FORMATS.get(path.suffix.lower())) or not form.writer:
         formats = ", ".join(suffix for suffix, form in FORMATS.items() if form.writer)
         raise InputError(f"{path}: cannot write this format; the formats are {formats}.")
+    if cloud is not None and cloud.faces is None and "only" in form.holds.split():
+        raise InputError(f"{path}: this format holds only triangles, and {cloud.name} has none.")
     return form
 
 
 def write(path: str | os.PathLike[str], cloud: Any, replace: bool = False) -> None:
     """Write a cloud in the format that the name ends with. First, a `LossWarning` names whatever will be left out."""
     path, whole = Path(path), as_cloud(cloud)
-    form = format_to_write(path)
+    form = format_to_write(path, whole)
     check_output(path, replace, whole.header.paths)
     finite = whole.finite_rows()
     if not len(finite):
@@ -61,6 +63,7 @@ def _as_held(cloud: Cloud, form: Format) -> tuple[Cloud, list[str]]:
     parts = {
         "normals": cloud.normals is not None and "normals" not in holds,
         "faces": cloud.faces is not None and "faces" not in holds,
+        "points on no face": "only" in holds and len(np.unique(np.asarray(cloud.faces))) < len(cloud),
         "the sensor's position": cloud.viewpoint is not None and "viewpoint" not in holds,
         "the coordinate system": bool(crs) and "crs" not in holds and not ("wkt" in holds and WKT in crs),
         "colours beyond 8 bits": "bytes" in holds and bool(colour) and colour["red"].dtype != np.uint8,

@@ -21,6 +21,7 @@ class Header:
 
     paths: tuple[Path, ...] = ()
     crs: Mapping[int, bytes] = field(default_factory=dict)  # the coordinate system, as LAS's records by their id
+    in_degrees: bool = False  # by the names of its columns
     las: Any = None  # a `laspy.LasHeader`
     unread: tuple[str, ...] = ()
 
@@ -67,10 +68,17 @@ class Cloud:
     def moved(self, pose: Points, into: "Cloud | None" = None) -> "Cloud":
         """Under a (4, 4) pose, with its normals and viewpoint. Its coordinate system is now that of `into`, or none."""
         turn, shift, frame = pose[:3, :3].T, pose[:3, 3], Header() if into is None else into.header
+        dropped = ("the coordinate system that it was moved out of",) * bool(self.header.crs and not frame.crs)
         return replace(
             self,
             points=self.points @ turn + shift,
             normals=None if self.normals is None else self.normals @ turn,
             viewpoint=None if self.viewpoint is None else self.viewpoint @ turn + shift,
-            header=replace(self.header, crs=frame.crs, paths=self.header.paths + frame.paths),
+            header=replace(
+                self.header,
+                crs=frame.crs,
+                in_degrees=frame.in_degrees,
+                unread=self.header.unread + dropped,
+                paths=self.header.paths + frame.paths,
+            ),
         )

@@ -57,7 +57,7 @@ class Assembly:
         return all(scan.transform is not None for scan in self.scans)
 
     def merged(self) -> Cloud:
-        """All points of the aligned scans, with their fields. A field `scan` holds each one's place in `scans`."""
+        """All points of the aligned scans, with their fields. `desc3d_scan` is each one's place in `scans`."""
         poses = {number: pose for number, pose in enumerate(self.transforms) if pose is not None}
         reference = as_cloud(self.given[self.reference])
         return merge({number: as_cloud(self.given[number]).moved(pose, reference) for number, pose in poses.items()})

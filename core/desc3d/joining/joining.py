@@ -1,5 +1,6 @@
 """From a list of scans to their poses."""
 
+import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,18 +15,17 @@ from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
-from desc3d.files import as_cloud, scans_in, usable
+from desc3d.files import as_cloud, usable
 from desc3d.geometry import Cloud, Scan, pick_radius
 from desc3d.geometry.voxels import lightened, typical_radius
 from desc3d.joining.assembly import Assembly, Connection, Placement
 from desc3d.joining.groups import Groups
+from desc3d.joining.listing import Found, listed
 from desc3d.joining.posegraph import Link, misfits
 from desc3d.joining.search import Search
 from desc3d.joining.tightening import KEPT, tighten
 from desc3d.pipelines import Device, Source, ready
 from desc3d.progress import map_with_progress, progress_bar
-
-MOST_SCANS = 5000
 
 
 def register_many(
@@ -63,7 +63,9 @@ def _register(
         None if radius in (None, "auto") else choose_radius(radius, ()),
     )
     with progress_bar(progress) as bar:
-        opened = map_with_progress(_open, list(enumerate(given)), bar, "reading")
+        read = map_with_progress(_open, list(enumerate(given)), bar, "reading")
+        given = [scan.path if isinstance(scan, Found) else scan for scan, own in zip(given, read, strict=True) if own]
+        opened = [own for own in read if own]
         readable = {number: own for number, own in enumerate(opened) if not isinstance(own, Placement)}
         if len(readable) < 2:
             reasons = "".join(f" {own.reason}" for own in opened if isinstance(own, Placement))
@@ -81,27 +83,17 @@ def _register(
     return Assembly(placements, connections, numbers[groups.by_size()[0][0]], support, given)
 
 
-def listed(scans: Any) -> list[Any]:
-    """With each folder replaced by its scans, and each file named once."""
-    found: dict[Any, Any] = {}
-    for place, scan in enumerate([scans] if isinstance(scans, str | os.PathLike | Cloud) else scans):
-        if isinstance(scan, str | os.PathLike):
-            for path in scans_in(Path(scan)) if Path(scan).is_dir() else [Path(scan)]:
-                found.setdefault(path.resolve(), path)
-        else:
-            found[place] = scan
-        if len(found) > MOST_SCANS:
-            raise InputError(f"At most {MOST_SCANS} scans can be aligned at once.")
-    return list(found.values())
-
-
-def _open(numbered: tuple[int, Any]) -> tuple[Cloud, float] | Placement:
-    """The points to work on and the radius that suits them, or why there are none."""
-    number, scan = numbered
+def _open(numbered: tuple[int, Any]) -> tuple[Cloud, float] | Placement | None:
+    """The points to work on and the radius that suits them; or why there are none; or None if it is no scan."""
+    number, given = numbered
+    scan = given.path if isinstance(given, Found) else given
     name = str(scan) if isinstance(scan, Path) else getattr(scan, "name", Cloud.name)
     name = f"scan {number}" if name == Cloud.name else name
     try:
-        cloud = lightened(usable(replace(as_cloud(scan, name), name=name)))
+        if (cloud := given.read() if isinstance(given, Found) else as_cloud(scan, name)) is None:
+            logging.getLogger("desc3d").warning("Passed over %s, which is not a scan.", name)
+            return None
+        cloud = lightened(usable(replace(cloud, name=name)))
         return cloud, pick_radius([cloud])
     except InputError as error:
         return Placement(name, reason=str(error))

@@ -9,8 +9,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Format:
-    """`holds` names what its writer keeps beside the points: `bytes` is colour in 8 bits, `numbers` any numeric
-    field, `longs` whole numbers past 2^53, and `wkt` a coordinate system that is given as text.
+    """`holds` names what its writer keeps beside the points.
+
+    `bytes` is colour in 8 bits, `numbers` any numeric field, `longs` whole numbers past 2^53, and `wkt` a coordinate
+    system that is given as text. With `only`, it has no points but the faces' corners.
 
     A `generic` suffix is used for much else too.
     """
@@ -36,7 +38,9 @@ FORMATS = {
     ".e57": Format("e57", holds=f"{_NUMBERS} viewpoint wkt"),
     ".pts": Format("text", writer="write_pts", holds="bytes intensity", options={"read": {"counted": True}}),
     ".ptx": Format("ptx", writer=None),
-    **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".asc"), _TEXT),
+    **dict.fromkeys((".xyz", ".asc"), _TEXT),
+    ".xyzn": Format("text", writer=None),
+    ".xyzrgb": Format("text", writer=None, options={"read": {"coloured": True}}),
     ".txt": Format("text", holds=_TEXT.holds, generic=True),
     ".csv": Format("text", holds=_TEXT.holds, generic=True, options={"write": {"separator": ","}}),
     ".npy": Format("arrays", "read_npy", "write_npy", _TEXT.holds),
@@ -44,6 +48,6 @@ FORMATS = {
     ".bin": Format("arrays", "read_bin", None, generic=True),
     ".obj": Format("polygons", "read_obj", "write_obj", "normals colour faces"),
     ".off": Format("polygons", "read_off", "write_off", "normals bytes alpha faces"),
-    ".stl": Format("solids", "read_stl", "write_stl", "faces"),
+    ".stl": Format("solids", "read_stl", "write_stl", "faces only"),
     ".glb": Format("solids", "read_glb", "write_glb", "bytes faces"),
 }

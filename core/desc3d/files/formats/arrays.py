@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from desc3d.files.fields import COLOUR, NORMAL, columns_of, has_names, named_by_content, usual_names
+from desc3d.files.fields import COLOUR, NORMAL, columns_of, distinct_names, has_names, named_by_content, usual_names
 from desc3d.files.formats.table import MOST_COLUMNS, Table, by_name, check_room
 from desc3d.geometry import Cloud
 from desc3d.geometry.cloud import Header
@@ -74,18 +74,22 @@ def read_bin(path: Path) -> Table:
     head = np.nan_to_num(values[:_PROBES]).astype(np.float64)
     fifth, fourth = head[4::5], head[3::4]
     has_rings = len(fifth) > 1 and np.all((fifth == fifth.round()) & (fifth >= 0) & (fifth < 256))
-    width = 5 if path.name.lower().endswith(".pcd.bin") or has_rings else 4
+    width = 5 if path.name.lower().endswith(".pcd.bin") or has_rings or _repeats_every(head, 5) else 4
     if len(values) % width:
         raise ValueError(f"truncated: its {len(values)} values are no whole number of rows of {width}")
-    if width == 4 and (
-        np.any(fourth < 0) or min(_roughness(head, other) for other in (3, 5, 6)) < _roughness(head, 4) / 2
-    ):
+    if width == 4 and (np.any(fourth < 0) or _repeats_every(head, 6) or _repeats_every(head, 7)):
         raise ValueError("ambiguous: its rows are neither KITTI's x, y, z, intensity nor nuScenes' five values")
-    return Table(dict(zip((*"xyz", "intensity", "ring"), values.reshape(-1, width).T, strict=False)))
+    names = *"xyz", "intensity", "ring" if has_rings else "time"
+    return Table(dict(zip(names, values.reshape(-1, width).T, strict=False)))
 
 
-def _roughness(values: NDArray[Any], width: int) -> float:
-    return float(abs(values[width:] - values[:-width]).mean()) if len(values) > 100 else 0.0
+def _repeats_every(values: NDArray[Any], width: int) -> bool:
+    """Whether rows of this width, or of a part of it, explain the values' means far better than rows of four."""
+    period = 4 * width
+    if len(values) < 10 * period:
+        return False
+    means = values[: len(values) // period * period].reshape(-1, period).mean(0)
+    return bool(means.reshape(-1, width).var(0).mean() < means.reshape(-1, 4).var(0).mean() / 10)
 
 
 def write_npy(path: Path, cloud: Cloud) -> None:
@@ -100,7 +104,8 @@ def write_npy(path: Path, cloud: Cloud) -> None:
 
 
 def write_npz(path: Path, cloud: Cloud) -> None:
-    arrays = dict(cloud.fields) | {"points": cloud.points, "normals": cloud.normals, "faces": cloud.faces}
+    names = distinct_names(["points", "normals", "faces", *cloud.fields])
+    arrays = dict(zip(names, (cloud.points, cloud.normals, cloud.faces, *cloud.fields.values()), strict=True))
     with zipfile.ZipFile(path, "w") as archive:  # np.savez would take a field called `file` for its argument
         for name, array in arrays.items():
             if array is not None:

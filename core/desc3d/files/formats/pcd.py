@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 from pypcd4.pypcd4 import NUMPY_TYPE_TO_PCD_TYPE, MetaData, PointCloud
 
-from desc3d.files.fields import COLOUR, colours, columns_of, fits, records, single_is_enough
+from desc3d.files.fields import COLOUR, colour_bytes, colours, columns_of, fits, records, single_is_enough
 from desc3d.files.formats.table import MOST_COLUMNS, Table, by_name, check_count, load_rows
 from desc3d.geometry import Cloud
 
@@ -40,8 +40,8 @@ def read(path: Path) -> Table:
         columns = by_name(rows)
     check_count(metadata.points, len(rows))
     for name in {"rgb", "rgba"} & columns.keys():
-        packed = _bits(columns.pop(name))
-        columns |= {own: (packed >> _SHIFTS[own]).astype(np.uint8) for own in list(_SHIFTS)[: len(name)]}
+        packed = _bits(columns.pop(name), metadata.data == "ascii")
+        columns = {own: (packed >> _SHIFTS[own]).astype(np.uint8) for own in list(_SHIFTS)[: len(name)]} | columns
     return Table({name: own for name, own in columns.items() if not name.startswith(_PADDING)}, metadata.viewpoint[:3])
 
 
@@ -69,8 +69,9 @@ def _check_size(metadata: MetaData, row: int, body: bytes) -> None:
     check_count(metadata.points, min(metadata.points, size // row))
 
 
-def _bits(packed: NDArray[Any]) -> NDArray[np.uint32]:
+def _bits(packed: NDArray[Any], is_text: bool) -> NDArray[np.uint32]:
     """A colour is the bits of a float. In text, it is that float or the bits as a whole number."""
+    packed = np.nan_to_num(packed) if is_text else packed
     whole = packed.dtype.kind != "f" or (packed.max(initial=0) < 2**32 and fits(packed, np.uint32))
     return packed.astype(np.uint32) if whole else packed.astype(np.float32).view(np.uint32)
 
@@ -81,10 +82,13 @@ def write(path: Path, cloud: Cloud) -> None:
     # PCL's point types take only float32.
     narrow = (*normal, *("xyz" if single_is_enough(cloud.points) else ""))
     columns |= {name: columns[name].astype(np.float32) for name in narrow if name in columns}
-    if colour and colour["red"].dtype == np.uint8:
-        channels = [*COLOUR, *(["alpha"] if "alpha" in columns and fits(columns["alpha"], np.uint8) else [])]
-        columns |= colour
-        packed = np.bitwise_or.reduce([columns.pop(name).astype(np.uint32) << _SHIFTS[name] for name in channels])
+    if colour:
+        channels = dict(zip(COLOUR, colour_bytes(colour), strict=True))
+        if "alpha" in columns and fits(columns["alpha"], np.uint8):
+            channels["alpha"] = columns.pop("alpha")
+        packed = np.bitwise_or.reduce([own.astype(np.uint32) << _SHIFTS[name] for name, own in channels.items()])
+        # Deeper colours also stay as they are.
+        columns = {name: own for name, own in columns.items() if name not in colour or colour[name].dtype != np.uint8}
         columns |= {"rgba": packed} if "alpha" in channels else {"rgb": packed.view(np.float32)}
     rows = records({name: own.astype(np.float32) if own.dtype == np.float16 else own for name, own in columns.items()})
     names = rows.dtype.names or ()

@@ -41,9 +41,11 @@ def read(path: Path) -> Table:
     if is_text:  # its numbers become a binary body of doubles
         _check_first_row(bytes(body[:_HEADER_BYTES]), elements[0])
         body = np.fromstring(bytes(body).rstrip(b"\0\x1a"), sep=" ").data.cast("B")
-    found = {}
+    found, size = {}, len(body)
     for element in elements:
         found[element.name], body = _read_element(_as_doubles(element) if is_text else element, body)
+    if len(bytes(body).strip(b"\0\r\n ")) > max(size / 100, 16):
+        raise ValueError("ambiguous: it holds more than its header describes")
     declared = next((each.properties for each in elements if each.name == "vertex"), [])
     columns = {own.name: found["vertex"].pop(own.name) for own in declared if own.length is None}
     if is_text:

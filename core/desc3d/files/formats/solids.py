@@ -42,6 +42,7 @@ def read_glb(path: Path) -> Table:
         raise ValueError("truncated: its header promises more vertices than it holds")
     table = _flattened(trimesh.load_scene(io.BytesIO(content), "glb", process=False, skip_materials=True))
     unread = [part for part in ("materials", "textures", "animations", "skins") if layout.get(part)]
+    unread += ["normals"] * (b'"NORMAL"' in content[20 : 20 + described])
     return table._replace(header=Header(unread=(*unread, *["the tree of nodes"] * (len(layout.get("nodes", ())) > 2))))
 
 
@@ -62,8 +63,6 @@ def _flattened(scene: Any) -> Table:
 
 
 def write_stl(path: Path, cloud: Cloud) -> None:
-    if cloud.faces is None:
-        raise ValueError("STL holds only triangles, and this cloud has none")
     mesh = trimesh.Trimesh(cloud.points, cloud.faces, process=False)
     # Its binary form is float32.
     mesh.export(str(path), "stl" if single_is_enough(cloud.points) else "stl_ascii")

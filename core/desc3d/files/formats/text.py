@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from desc3d.files.fields import (
     COLOUR,
+    NORMAL,
     colour_bytes,
     columns_of,
     fits,
     has_names,
+    is_text,
     named_by_content,
-    usual_names,
 )
 from desc3d.files.formats.layout import MISSING, Layout, cells_of, find_layout, has_content, is_number
 from desc3d.files.formats.table import Table, by_name, check_count, load_rows
@@ -33,8 +34,8 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
-def read(path: Path, counted: bool = False) -> Table:
-    """With `counted`, a line of one whole number promises that many points, as in PTS."""
+def read(path: Path, counted: bool = False, coloured: bool = False) -> Table:
+    """With `counted`, a line of one whole number promises that many points, as in PTS. `coloured` is XYZRGB."""
     with open_text(path) as file:
         head = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD))
         if any(len(line) == _LONGEST_LINE for line in head):
@@ -50,20 +51,26 @@ def read(path: Path, counted: bool = False) -> Table:
     rows = np.concatenate(batches)
     if counts:
         check_count(sum(counts), len(rows))
-    columns = [np.char.strip(own.astype(str)) if own.dtype == object else own for own in by_name(rows).values()]
-    if layout.decimal_comma:
-        columns = [
-            np.array([cell.translate(_FROM_COMMAS) for cell in own], str) if own.dtype.kind == "U" else own
-            for own in columns
-        ]
+    columns = [_from_words(own, layout) if own.dtype == object else own for own in by_name(rows).values()]
     while len(columns) > 3 and columns[-1].dtype.kind == "f" and np.isnan(columns[-1]).all():
         columns.pop()  # a separator at the end of each line
     if layout.names:
         return Table(dict(zip(layout.names, columns, strict=False)))
     if counted and len(columns) in (4, 7):
         return Table(dict(zip((*"xyz", "intensity", *COLOUR), columns, strict=False)))
-    _check_not_numbered(columns)
-    return Table(named_by_content(columns))
+    if coloured and len(columns) == 6:
+        return Table(dict(zip((*"xyz", *COLOUR), columns, strict=True)))
+    _check_not_numbered(named := named_by_content(columns))
+    return Table(named)
+
+
+def _from_words(column: NDArray[Any], layout: Layout) -> NDArray[Any]:
+    """Text or, if the column was only empty at first, numbers."""
+    cells = [cell.strip() for cell in column]
+    try:
+        return np.array([math.nan if cell.lower() in MISSING else float(cell) for cell in cells])
+    except ValueError:
+        return np.array([cell.translate(_FROM_COMMAS) for cell in cells] if layout.decimal_comma else cells, str)
 
 
 def _batches(file: TextIO) -> Iterator[tuple[int, list[str]]]:
@@ -74,14 +81,14 @@ def _batches(file: TextIO) -> Iterator[tuple[int, list[str]]]:
 
 
 def _parse(lines: list[str], start: int, layout: Layout, counted: bool) -> NDArray[Any]:
-    kinds = [(f"f{place}", object if text else float) for place, text in enumerate(layout.texts)]
+    kinds = [(f"f{place}", kind) for place, kind in enumerate(layout.kinds)]
     comma_parts = layout.separator == ","  # then decimal commas are in quotes, which the slow way handles
     lines = [line.translate(_FROM_COMMAS) for line in lines] if layout.decimal_comma and not comma_parts else lines
     try:
         if not (layout.decimal_comma and comma_parts):
-            comments = None if any(layout.texts) else "#"
+            comments = None if object in layout.kinds else "#"
             return load_rows(lines, dtype=kinds, delimiter=layout.separator, quotechar='"', comments=comments, ndmin=1)
-    except ValueError:
+    except (ValueError, OverflowError):
         pass  # odd rows, which are passed over or named below
     rows = []
     for number, line in enumerate(lines, start):
@@ -89,19 +96,20 @@ def _parse(lines: list[str], start: int, layout: Layout, counted: bool) -> NDArr
             cells = cells_of(line.partition(" #")[0], layout.separator)
             if layout.decimal_comma and comma_parts:
                 cells = [cell.translate(_FROM_COMMAS) for cell in cells]
-            if not layout.names or any(map(is_number, cells)) or usual_names(cells)[:3] != layout.names[:3]:
+            if not layout.names or any(map(is_number, cells)) or cells[1:3] != layout.names[1:3]:
                 rows.append(_values(cells, layout, number))  # and not the header again, as in joined files
     return np.array(rows, kinds)
 
 
 def _values(cells: list[str], layout: Layout, number: int) -> tuple[Any, ...]:
-    if len(cells) != len(layout.texts):
-        widths = f"line {number} has {len(cells)} values, and line {layout.first} has {len(layout.texts)}"
+    if len(cells) != len(layout.kinds):
+        widths = f"line {number} has {len(cells)} values, and line {layout.first} has {len(layout.kinds)}"
         raise ValueError(f"truncated or uneven: {widths}")
     values: list[Any] = []
-    for cell, text in zip(cells, layout.texts, strict=True):
+    for cell, kind in zip(cells, layout.kinds, strict=True):
         try:
-            values.append(cell if text else math.nan if cell.lower() in MISSING else float(cell.replace("\u2212", "-")))
+            number_or_hole = "nan" if cell.lower() in MISSING else cell.replace("\u2212", "-")
+            values.append(cell if kind is object else kind(number_or_hole))
         except ValueError:
             shown = cell.translate(_FROM_COMMAS) if layout.decimal_comma else cell
             fix = "Use one decimal mark, and do not group thousands" if is_number(shown) else "It is not a number"
@@ -109,11 +117,17 @@ def _values(cells: list[str], layout: Layout, number: int) -> tuple[Any, ...]:
     return tuple(values)
 
 
-def _check_not_numbered(columns: list[NDArray[Any]]) -> None:
-    """Surveyors put a point's number first, and often its northing before its easting."""
-    first = columns[0]
-    if len(columns) > 3 and len(first) > 3 and first.dtype.kind == "f" and np.all(np.diff(first) == 1):
-        raise ValueError("ambiguous: its first column counts up, as point numbers do. Add a header such as `id x y z`")
+def _check_not_numbered(named: dict[str, NDArray[Any]]) -> None:
+    """Surveyors put a point's number first, and often its northing before its easting. Scanners put row and column."""
+    first, *others = named.values()
+    if len(others) < 3 or len(first) < 4 or is_text(first) or not fits(first, np.int64) or not np.ptp(first):
+        return
+    fractional = [
+        not is_text(own) and not fits(np.nan_to_num(own), np.int64) and name not in NORMAL
+        for name, own in named.items()
+    ]
+    if np.all(np.diff(first) == 1) or [True] * 3 in (fractional[1:4], fractional[2:5]):
+        raise ValueError("ambiguous: its first column looks like point numbers. Add a header such as `id x y z`")
 
 
 def write(path: Path, cloud: Cloud, separator: str = " ") -> None:

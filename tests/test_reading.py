@@ -150,6 +150,7 @@ def test_text_formats_keep_every_digit_however_they_were_saved(read, name, text)
         ("a.csv", ",0,1,2\n" + "".join(f"{n},5.5,{n}.5,7.5\n" for n in range(9)), "point numbers"),
         ("a.ply", PLY.replace("vertex 3", "vertex 2") + SPACED, "more than its header"),
         ("a.bin", (np.random.default_rng(0).random((800, 3)) + np.arange(3) / 2).astype("<f4").tobytes(), "ambiguous"),
+        ("a.csv", "x,y,z,i\nabout 1.5,2.5,3.5,7\n" + ROWS.replace("\n", ",7\n"), "line 2 has `about 1.5`"),
         ("a.txt", "Notes on the survey\n", "no row with three numbers"),
         ("a.pts", "4\n" + SPACED, "promises 4 points"),
         ("a.ptx", PTX + SPACED[:30], "truncated"),

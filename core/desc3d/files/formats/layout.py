@@ -66,6 +66,8 @@ def find_layout(head: list[str]) -> Layout | None:
     # A title may hold numbers too, but then also words where the rows have none.
     titles = 0
     while titles + 1 < len(shapes) and sum(shapes[titles]) > sum(shapes[-1]) and shapes.count(shapes[titles]) == 1:
+        if _is_damaged_row(list(rows.values())[titles], len(shapes[-1])):
+            break
         titles += 1
     titles += _numbers_its_columns(list(rows.values())[titles:]) and not _header_in(
         head[: min(rows) - 1], separator, []

@@ -20,30 +20,28 @@ _OBJ_UNREAD = {"vt": "texture coordinates", "usemtl": "materials", "l": "lines",
 def read_obj(path: Path) -> Table:
     with open_text(path) as file:
         lines = file.read().replace("\\\n", " ").splitlines()
-    vertices: list[list[str]] = []
-    normals, polygons, keys, own_normals = [], [], set(), True
+    vertices: list[str] = []
+    normals, polygons, keys, widths, own_normals = [], [], set(), set(), True
     for key, *words in filter(None, (line.partition("#")[0].split() for line in lines)):
         keys.add(key)
         if key == "v":
-            vertices.append(words)
+            vertices.append(" ".join(words))
+            widths.add(len(words))
         elif key == "vn":
-            normals.append(words)
+            normals.append(" ".join(words))
         elif key == "f":
             corners = [word.split("/") for word in words]
             own_normals = own_normals and all(len(each) < 3 or each[2] == each[0] for each in corners)
-            polygons.append([row - 1 if (row := int(each[0])) >= 0 else len(vertices) + row for each in corners])
-    widths = {len(words) for words in vertices}
+            polygons.append(tuple(row - 1 if (row := int(each[0])) >= 0 else len(vertices) + row for each in corners))
     if min(widths, default=3) < 3 or min(map(len, polygons), default=3) < 2:
         raise ValueError("truncated: a vertex or a face has too few values")
     if keys and not keys & {"v", "o", "g", "mtllib"}:
         raise ValueError("not an OBJ file: it has no vertices")
     names = (*"xyz", *COLOUR) if min(widths, default=3) >= 6 else tuple("xyz")
-    columns = dict(
-        zip(names, np.array([words[: len(names)] for words in vertices], float).reshape(-1, len(names)).T, strict=True)
-    )
+    columns = dict(zip(names, load_rows(vertices, usecols=range(len(names))).T, strict=True))
     unread = [what for key, what in _OBJ_UNREAD.items() if key in keys]
     if own_normals and len(normals) == len(vertices) > 0:
-        columns |= dict(zip(NORMAL, np.array(normals, float).T, strict=True))
+        columns |= dict(zip(NORMAL, load_rows(normals).T, strict=True))
     elif normals:
         unread.append("the normals of faces' corners")
     return Table(columns, None, triangles(polygons), Header(unread=tuple(unread)))

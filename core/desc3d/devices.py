@@ -53,8 +53,8 @@ def on_best_device(call: Callable[Given, Result]) -> Callable[Given, Result]:
                 if started and torch.distributed.is_available() and torch.distributed.is_initialized():
                     raise  # the other processes would not start again with this one
                 given["device"], failure = None, repr(error)
-        result = call(*bound.args, **bound.kwargs)  # if the input was at fault, this says so
-        if failure:  # but it was not
+        result = call(*bound.args, **bound.kwargs)  # bad input raises here too, and so does not count against the GPU
+        if failure:
             _failures.append(failure)
             _log.warning("The GPU failed, so the CPU was used: %s", failure)
         return result

@@ -58,10 +58,8 @@ def _register(
     progress: bool,
 ) -> Assembly:
     model = ready(pipeline, device)
-    looker, support = (
-        Looker(model, keypoints, detector, seed),
-        None if radius in (None, "auto") else choose_radius(radius, ()),
-    )
+    looker = Looker(model, keypoints, detector, seed)
+    support = None if radius in (None, "auto") else choose_radius(radius, ())
     with progress_bar(progress) as bar:
         read = map_with_progress(_open, list(enumerate(given)), bar, "reading")
         given = [scan.path if isinstance(scan, Found) else scan for scan, own in zip(given, read, strict=True) if own]

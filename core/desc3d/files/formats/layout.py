@@ -12,7 +12,7 @@ from desc3d.files.formats.table import MOST_COLUMNS
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "-1.#ind")
 _FILLER, _COMMENTS = ' \t\r\n\x1a\xa0,;|"', ("#", "//", "%")
-_PLAIN = r"(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?"
+_PLAIN = r"(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?"
 _GROUPED = r"\d{1,3}([.,' \xa0\u202f]\d{3})+([.,]\d*)?"
 _NUMBER = re.compile(f"[-+\u2212]?({_PLAIN}|{_GROUPED})", re.IGNORECASE)
 _FIELD_LIKE = re.compile(r"(^|[\W_])[xyz]\d?($|[\W_])|^(id|time\w*|intensity|range|index)$", re.IGNORECASE)
@@ -20,7 +20,7 @@ _FRACTION = re.compile(r"\d[^\w\s:/-]\d")
 
 
 class NoTableError(ValueError):
-    pass
+    """Text that is something else, such as notes."""
 
 
 @dataclass(frozen=True)
@@ -62,28 +62,17 @@ def find_layout(head: list[str]) -> Layout | None:
         if all(line.strip() == "0" or _header_in([line], None, []) for line in lines.values()):
             return None
         raise NoTableError("not a table of points in UTF-8: it has no row with three numbers")
-    shapes = [[_is_word(cell) for cell in cells] for cells in rows.values()]
-    # A title may hold numbers too, but then also words where the rows have none.
-    titles = 0
-    while titles + 1 < len(shapes) and sum(shapes[titles]) > sum(shapes[-1]) and shapes.count(shapes[titles]) == 1:
-        if _is_damaged_row(list(rows.values())[titles], len(shapes[-1])):
-            break
-        titles += 1
-    titles += _numbers_its_columns(list(rows.values())[titles:]) and not _header_in(
-        head[: min(rows) - 1], separator, []
-    )
-    first, width = list(rows)[titles], len(shapes[titles])
-    if width > MOST_COLUMNS:
+    titles = _count_titles(list(rows.values()))
+    if not _header_in(head[: min(rows) - 1], separator, []):
+        titles += _numbers_its_columns(list(rows.values())[titles:])
+    first = list(rows)[titles]
+    if (width := len(rows[first])) > MOST_COLUMNS:
         raise ValueError(f"it has {width} columns, and {MOST_COLUMNS} is the limit")
     table = [cells for number, cells in rows.items() if number >= first and len(cells) == width]
-    first = next(
-        (
-            number
-            for number, line in lines.items()
-            if number < first and number not in rows and _is_damaged_row(cells_of(line, separator), width)
-        ),
-        first,
-    )
+    above = {
+        number: cells_of(line, separator) for number, line in lines.items() if number < first and number not in rows
+    }
+    first = next((number for number, cells in above.items() if _is_damaged_row(cells, width)), first)
     names, columns = _header_in(head[: first - 1], separator, table), list(zip(*table, strict=True))
     axes = [name in ("x", "y", "z") for name in usual_names(names)] if names else [place < 3 for place in range(width)]
     kinds = [
@@ -94,13 +83,20 @@ def find_layout(head: list[str]) -> Layout | None:
     return Layout(first, separator, comma, kinds, names)
 
 
+def _count_titles(rows: list[list[str]]) -> int:
+    """A title may hold three numbers too, but then also words where the other rows have none."""
+    shapes = [[_is_word(cell) for cell in cells] for cells in rows]
+    for place, (cells, shape) in enumerate(zip(rows, shapes, strict=True)):
+        if sum(shape) <= sum(shapes[-1]) or shapes.count(shape) > 1 or _is_damaged_row(cells, len(rows[-1])):
+            return place
+    return 0
+
+
 def _kind(column: tuple[str, ...]) -> type:
     if any(map(_is_word, column)) or not any(column):
         return object
-    # Times in nanoseconds have more digits than a double.
-    return (
-        int if all(cell.isdecimal() and len(cell) < 20 for cell in column) and max(map(int, column)) > 2**53 else float
-    )
+    whole = all(cell.isdecimal() and len(cell) < 20 for cell in column)
+    return int if whole and max(map(int, column)) > 2**53 else float  # nanoseconds have more digits than a double
 
 
 def _numbers_its_columns(rows: list[list[str]]) -> bool:
@@ -150,9 +146,8 @@ def _header_in(lines: list[str], separator: str | None, table: list[list[str]]) 
                 return distinct_names(cells)
             if len(axes) == 3 and len(cells) == width - 1:
                 return distinct_names(["", *cells] if _has_index(table) else [*cells, ""])
-            if leading and (
-                len(cells) > width or not has_content(line)
-            ):  # the other names hold spaces, or are left out
+            # The other names may hold spaces or, in a comment, be left out.
+            if leading and (len(cells) > width or not has_content(line)):
                 return distinct_names([*cells[:3], *[""] * (width - 3)])
             if len(axes) == 3 and axes & set(names[:2]) and has_content(line):
                 raise ValueError(f"ambiguous: its header names {len(names)} columns, and its rows have {width}")

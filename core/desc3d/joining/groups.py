@@ -26,11 +26,10 @@ _IN_VIEW = 300
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """The `motion` that brings the group `moving` into the frame of the group `fixed`, and the `links` that agree."""
+    """The first of the `links` brings the group `moving` into the frame of the group `fixed`. The others agree."""
 
     moving: int
     fixed: int
-    motion: Points
     links: list[Link]
     support: float
     confidence: float
@@ -77,7 +76,7 @@ class Groups:
         queues = {key: self._proposals(links, confidences) for key, links in across.items()}
         while queues := {key: queue for key, queue in queues.items() if queue}:
             best = max(queues.values(), key=lambda queue: queue[0].support).pop(0)
-            poses = self._after(best.moving, best.motion)
+            poses = self.under(best.links[0])
             if _PIERCING_COST * self._piercing(best, poses) > best.support:
                 continue
             self._merge(best, poses)
@@ -102,9 +101,10 @@ class Groups:
         low, high = sorted(self.labels[[link.source, link.target]].tolist())
         return low, high
 
-    def _after(self, label: int, motion: Points) -> Points:
-        poses, rows = self.poses.copy(), self.members(label)
-        poses[rows] = motion @ poses[rows]
+    def under(self, link: Link) -> Points:
+        """The poses if a link between two groups is right. Its source's group moves."""
+        poses, rows = self.poses.copy(), self.members(self.labels[link.source])
+        poses[rows] = self.poses[link.target] @ link.pose @ inverse(self.poses[link.source]) @ poses[rows]
         return poses
 
     def _proposals(self, links: list[Link], confidences: Mapping[Link, float]) -> list[Proposal]:
@@ -114,13 +114,12 @@ class Groups:
         while left:
             first = left[0]
             moving, fixed = self.labels[[first.source, first.target]].tolist()
-            motion = self.poses[first.target] @ first.pose @ inverse(self.poses[first.source])
-            agree = misfits(left, self._after(moving, motion)) < AGREE
+            agree = misfits(left, self.under(first)) < AGREE
             agreeing = [link for link, same in zip(left, agree, strict=True) if same]
             left = [link for link, same in zip(left, agree, strict=True) if not same]
             support = sum(_support(link, confidences[link]) for link in agreeing)
             if support > needed and confidences[first] >= 0.5:
-                found.append(Proposal(moving, fixed, motion, agreeing, support, 1 - math.exp(needed - support) / 2))
+                found.append(Proposal(moving, fixed, agreeing, support, 1 - math.exp(needed - support) / 2))
         return sorted(found, key=lambda proposal: -proposal.support)
 
     def _piercing(self, proposal: Proposal, poses: Points) -> float:

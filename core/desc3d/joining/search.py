@@ -1,6 +1,6 @@
 """Aligning the pairs that are worth it, until the scans are one group or nothing likely is left."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
 
@@ -9,7 +9,8 @@ from rich.progress import Progress
 
 from desc3d.alignment import Looker
 from desc3d.arguments import seeded
-from desc3d.geometry import Floats, Scan
+from desc3d.geometry import Floats, Indices, Scan, inverse
+from desc3d.geometry.contact import count_touching
 from desc3d.geometry.icp import share_among_threads
 from desc3d.interfaces import Verdict
 from desc3d.joining.groups import Groups
@@ -22,7 +23,9 @@ Pair = tuple[int, int]
 # Each scan is tried against this many that look most like it, with this many of the solver's looks.
 _LIKEST, _QUICK = 6, 2
 # Then, in rounds, each group but the largest against the rest: how many pairs, and how many looks. None means all.
-_ROUNDS = ((10, _QUICK), (10, _QUICK), (3, None), (3, None), (4, None))
+_ROUNDS = ((10, _QUICK), (14, _QUICK), (3, None), (20, _QUICK), (3, None), (4, None))
+# After each, its surest few links to other groups are followed up, by the few pairs that they would make overlap most.
+_LEADS, _FOLLOWED, _FAINTEST, _CONTACT = 3, 3, 0.05, 100
 # Beside the resemblance: what an earlier confidence of 1 adds to a pair's promise, and being neighbours in order.
 _HOPE, _IN_ORDER = 1.0, 0.1
 
@@ -35,6 +38,7 @@ class Search:
         self.verdicts: dict[Pair, Verdict] = {}
         self._links: dict[Pair, Link] = {}
         self._exhausted: set[Pair] = set()
+        self._followed: set[Link] = set()
 
     @property
     def confidences(self) -> dict[Link, float]:
@@ -63,7 +67,34 @@ class Search:
                 ]
                 pairs += zip(rows[best // count].tolist(), (best % count).tolist(), strict=True)
             groups = self._try(pairs, looks) if pairs else groups
+            if pairs := [pair for rows in groups.by_size()[1:] for pair in self._follow_ups(groups, rows)]:
+                groups = self._try(pairs, None)
         return groups
+
+    def _follow_ups(self, groups: Groups, rows: Indices) -> Iterator[Pair]:
+        """A link that is too weak alone shows which other pairs would bear it out."""
+        label, confidences = groups.labels[rows[0]], self.confidences
+        leads = [
+            link
+            for link, confidence in confidences.items()
+            if confidence > _FAINTEST
+            and link not in self._followed
+            and (groups.labels[[link.source, link.target]] == label).sum() == 1
+        ]
+        for link in sorted(leads, key=lambda link: -confidences[link])[: min(_LEADS, len(rows))]:
+            self._followed.add(link)
+            poses, sides = (
+                groups.under(link),
+                [groups.members(groups.labels[end]) for end in (link.source, link.target)],
+            )
+            contacts = {
+                (max(pair), min(pair)): count_touching(
+                    self.scans[pair[0]], self.scans[pair[1]], inverse(poses[pair[1]]) @ poses[pair[0]]
+                )
+                for pair in groups.near(sides[0], sides[1], poses)
+            }
+            fresh = [pair for pair, count in contacts.items() if count >= _CONTACT and pair not in self._exhausted]
+            yield from sorted(fresh, key=lambda pair: -contacts[pair])[:_FOLLOWED]
 
     def _describe(self, scan: Scan) -> Floats:
         share_among_threads(scan)

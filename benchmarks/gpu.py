@@ -47,6 +47,11 @@ def both(call):
     return call(device="cpu"), call(device=device)
 
 
+def spread(count):
+    """Rows, since a count would have a learned detector score the whole scan."""
+    return np.linspace(0, len(source) - 1, count, dtype=int)
+
+
 def solve(name):
     poses = both(lambda device: desc3d.register(source, target, f"default+{name}", device=device).transform)
     assert pose_error(*poses, source.mean(0))[0] < 0.5
@@ -61,10 +66,10 @@ def preset(name):
     """Its descriptors agree, it trains, and how long it takes. A preset with no weights runs on random ones."""
     here, there = both(lambda device: desc3d.compose(name, device).eval())
     here.ready = there.ready = True
-    ours, theirs = (desc3d.describe(source, 16, model).descriptors for model in (here, there))
+    ours, theirs = (desc3d.describe(source, spread(16), model).descriptors for model in (here, there))
     assert np.median(np.linalg.norm(ours - theirs, axis=1)) < 0.05 * np.median(np.linalg.norm(ours, axis=1))
     count, limit = 5000 if on_gpu else 16, {"multiview-paper": 0.1, "equivariant-paper": 0.5}.get(name)
-    each = seconds(lambda: desc3d.describe(source, count, there), repeats=3 if on_gpu else 1) / count
+    each = seconds(lambda: desc3d.describe(source, spread(count), there), repeats=3 if on_gpu else 1) / count
     report(f"{name}: a keypoint", 1e3 * each, "ms", under=limit)
     if there.gives_scores:
         limit = 20 if name == "ukpgan-paper" else None

@@ -12,9 +12,11 @@ from conftest import write_ply
 from desc3d import Cloud, InputError
 from desc3d.datasets import open_dataset
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
+from desc3d.interfaces import Verdict
 from desc3d.joining import joining, listing
 from desc3d.joining.groups import Groups
 from desc3d.joining.posegraph import Link, misfits, optimised
+from desc3d.joining.search import Search
 from desc3d.joining.tightening import tighten
 from desc3d.progress import progress_bar
 
@@ -183,6 +185,16 @@ def test_a_lone_sure_link_is_refused_if_it_drives_a_scan_through_the_others(grap
         groups = Groups(scans)
         groups.join(sound | {last: 0.98})
         assert len(groups.by_size()) == count
+
+
+def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(graph):
+    scans, _, link = graph
+    search, groups, lead = Search(scans, None, None), Groups(scans), link(4, 0)
+    groups.join(dict.fromkeys([link(1, 0), link(2, 1), link(4, 3)], 0.999))
+    search.verdicts[4, 0], search._links[4, 0] = Verdict(lead.pose, 0.3, ""), lead
+    pairs = list(search._follow_ups(groups, groups.by_size()[1]))
+    assert pairs[0] == (3, 2) and all(source > 2 >= target for source, target in pairs)
+    assert not list(search._follow_ups(groups, groups.by_size()[1]))
 
 
 def test_a_dense_scan_is_lightened_to_the_same_surface():

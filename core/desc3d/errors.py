@@ -12,6 +12,10 @@ class MismatchError(InputError):
     """A component cannot take what the stages before it give."""
 
 
+class FormatError(Exception):
+    """What a reader found wrong with a file. `read` adds the file's name, and raises it as an `InputError`."""
+
+
 class LossWarning(UserWarning):
     """The format that was chosen cannot hold something that the cloud has."""
 

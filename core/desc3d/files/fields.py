@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.geometry import Cloud, Points
 from desc3d.geometry.cloud import Fields
 
@@ -42,7 +43,7 @@ def usual_names(names: list[str]) -> list[str]:
         if places := next(filter(None, ([p for p, key in enumerate(keys) if key == a] for a in aliases.split())), []):
             exact = [place for place in places if names[place] == usual]
             if usual in "xyz" and len(places) > 1 and len(exact) != 1:
-                raise ValueError(f"several of its columns could be {usual}: {', '.join(names[p] for p in places)}")
+                raise FormatError(f"several of its columns could be {usual}: {', '.join(names[p] for p in places)}")
             chosen[usual] = (exact or places)[0]
     for triple in COLOUR, NORMAL:  # a lone r may be a range
         if not chosen.keys() >= set(triple):

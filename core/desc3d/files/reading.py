@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from desc3d.errors import InputError
+from desc3d.errors import FormatError, InputError
 from desc3d.files.fields import NORMAL, is_text, squashed, usual_names
 from desc3d.files.formats import FORMATS
 from desc3d.files.formats.table import Table
@@ -31,13 +31,11 @@ def read(path: str | os.PathLike[str]) -> Cloud:
         cloud = _from_table(reader(path), path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from error
+    except FormatError as error:
+        raise InputError(f"{path}: {error}.") from error
     except Exception as error:  # the libraries fail in many ways on a damaged file
         cause = " ".join(str(error).split()).partition("; use `usecols`")[0].rstrip(".")
-        ours = isinstance(error, ValueError) and re.match(r"truncated|ambiguous|not an? |it |its |line |several", cause)
-        kind = path.suffix[1:].upper()
-        raise InputError(
-            f"{path}: {cause if ours else f'truncated, or not a readable {kind} file ({cause})'}."
-        ) from error
+        raise InputError(f"{path}: truncated, or not a readable {path.suffix[1:].upper()} file ({cause}).") from error
     finite = cloud.finite_rows()
     return cloud if len(finite) == len(cloud) else replace(cloud.subset(finite), dropped=len(cloud) - len(finite))
 
@@ -46,7 +44,7 @@ def _from_table(table: Table, path: Path) -> Cloud:
     names = dict(zip(usual_names(list(table.columns)), table.columns, strict=True))
     columns = {usual: table.columns[name] for usual, name in names.items()}
     if absent := [axis for axis in "xyz" if axis not in columns or is_text(columns[axis])]:
-        raise ValueError(
+        raise FormatError(
             f"it has no numbers for {' or '.join(absent)}, only {', '.join(list(columns)[:20]) or 'nothing'}"
         )
 
@@ -56,7 +54,7 @@ def _from_table(table: Table, path: Path) -> Cloud:
     points, normals = vectors("xyz"), vectors(NORMAL) if columns.keys() >= set(NORMAL) else None
     faces = table.faces if table.faces is not None and len(table.faces) else None
     if faces is not None and not (faces.shape[1:] == (3,) and faces.min() >= 0 and faces.max() < len(points)):
-        raise ValueError(f"truncated or damaged: a face names a vertex beyond its {len(points)}")
+        raise FormatError(f"truncated or damaged: a face names a vertex beyond its {len(points)}")
     # Writers put the viewpoint at the origin when they do not know it.
     known = table.viewpoint is not None and np.any(table.viewpoint) and np.isfinite(table.viewpoint).all()
     viewpoint = np.array(table.viewpoint, np.float64) if known else None

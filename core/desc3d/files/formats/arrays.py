@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import COLOUR, NORMAL, columns_of, distinct_names, has_names, named_by_content, usual_names
 from desc3d.files.formats.table import MOST_COLUMNS, Table, by_name, check_room
 from desc3d.geometry import Cloud
@@ -23,7 +24,7 @@ def read_npy(path: Path) -> Table:
     except ValueError as error:
         if "mmap length" not in str(error):
             raise
-        raise ValueError("truncated: its header promises more rows than it holds") from error
+        raise FormatError("truncated: its header promises more rows than it holds") from error
 
 
 def _columns(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -33,7 +34,7 @@ def _columns(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
             columns |= _split(name, own)
         return columns
     if rows.ndim != 2 or not 3 <= rows.shape[1] <= MOST_COLUMNS or rows.shape[0] == 3 < rows.shape[1]:
-        raise ValueError(f"it holds an array of shape {rows.shape}, not one row for each point")
+        raise FormatError(f"it holds an array of shape {rows.shape}, not one row for each point")
     return named_by_content(list(rows.T))
 
 
@@ -58,7 +59,7 @@ def read_npz(path: Path) -> Table:
         tables = [name for name, own in arrays.items() if own.dtype.names or (own.ndim == 2 and own.shape[1] >= 3)]
         tables = [name for name in tables if name.lower() in _POINTS] or tables
         if len(tables) != 1:
-            raise ValueError(f"ambiguous: of its arrays ({', '.join(arrays)}), name the one with the points `points`")
+            raise FormatError(f"ambiguous: of its arrays ({', '.join(arrays)}), name the one with the points `points`")
         count, columns = len(arrays[tables[0]]), _columns(arrays.pop(tables[0]))
     faces = arrays.pop("faces", None)
     for name in [name for name, own in arrays.items() if own.shape[:1] == (count,) and own[:1].size <= MOST_COLUMNS]:
@@ -69,16 +70,16 @@ def read_npz(path: Path) -> Table:
 def read_bin(path: Path) -> Table:
     """With no header, the values must show whether a row has four or five."""
     if (size := path.stat().st_size) % 4:
-        raise ValueError(f"truncated, or not float32: it has {size} bytes")
+        raise FormatError(f"truncated, or not float32: it has {size} bytes")
     values = np.fromfile(path, "<f4")
     head = np.nan_to_num(values[:_PROBES]).astype(np.float64)
     fifth, fourth = head[4::5], head[3::4]
     has_rings = len(fifth) > 1 and np.all((fifth == fifth.round()) & (fifth >= 0) & (fifth < 256))
     width = 5 if path.name.lower().endswith(".pcd.bin") or has_rings or _repeats_every(head, 5) else 4
     if len(values) % width:
-        raise ValueError(f"truncated: its {len(values)} values are no whole number of rows of {width}")
+        raise FormatError(f"truncated: its {len(values)} values are no whole number of rows of {width}")
     if width == 4 and (np.any(fourth < 0) or _repeats_every(head, 6) or _repeats_every(head, 7)):
-        raise ValueError("ambiguous: its rows are neither KITTI's x, y, z, intensity nor nuScenes' five values")
+        raise FormatError("ambiguous: its rows are neither KITTI's x, y, z, intensity nor nuScenes' five values")
     names = *"xyz", "intensity", "ring" if has_rings else "time"
     return Table(dict(zip(names, values.reshape(-1, width).T, strict=False)))
 

@@ -12,6 +12,7 @@ from pye57 import libe57
 from pye57.utils import convert_spherical_to_cartesian, get_fields
 from scipy.spatial.transform import Rotation
 
+from desc3d.errors import FormatError
 from desc3d.files.crs import WKT
 from desc3d.files.fields import COLOUR, NORMAL, colours, columns_of, records
 from desc3d.files.formats.table import Table, by_name, check_count, check_room, stacked
@@ -44,7 +45,7 @@ def read(path: Path) -> Table:
             wkt = root["coordinateMetadata"].value().strip() if root.isDefined("coordinateMetadata") else ""
             has_images = root.isDefined("images2D") and root["images2D"].childCount()
     except libe57.E57Exception as error:
-        raise ValueError(f"truncated, or not an E57 file ({str(error).strip().splitlines()[0]})") from error
+        raise FormatError(f"truncated, or not an E57 file ({str(error).strip().splitlines()[0]})") from error
     if len(parts) > 1:
         for number, part in enumerate(parts):
             part["e57_scan"] = np.full(len(part["x"]), number, np.uint32)

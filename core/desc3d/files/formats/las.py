@@ -10,6 +10,7 @@ import laspy
 import numpy as np
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.files.crs import WKT
 from desc3d.files.fields import COLOUR, colours, columns_of, distinct_names, fits, squashed, widened
 from desc3d.files.formats.table import Table, check_count, check_room, stacked
@@ -38,7 +39,7 @@ def read(path: Path) -> Table:
         try:
             parts = [_columns(points) for points in file.chunk_iterator(_CHUNK)]
         except Exception as error:
-            raise ValueError(
+            raise FormatError(
                 f"truncated or damaged: it does not hold the {count} points that its header promises"
             ) from error
     columns = stacked(parts or [_columns(laspy.ScaleAwarePointRecord.zeros(0, header=header))])
@@ -53,12 +54,12 @@ def _check_records(path: Path, size: int) -> None:
     with path.open("rb") as file:
         start = file.read(247)
     if not start.startswith(b"LASF") or len(start) < 227:
-        raise ValueError("truncated, or not a LAS file: it has no whole header")
+        raise FormatError("truncated, or not a LAS file: it has no whole header")
     (points, records), extended = struct.unpack_from("<II", start, 96), 0
     if start[25] >= 4:
         (extended,) = struct.unpack_from("<I", start, 243)
     if max(points, 54 * (records + extended)) > size:
-        raise ValueError("truncated: its header promises more records than it holds")
+        raise FormatError("truncated: its header promises more records than it holds")
 
 
 def _columns(points: Any) -> dict[str, NDArray[Any]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import distinct_names, usual_names
 from desc3d.files.formats.table import MOST_COLUMNS
 
@@ -19,7 +20,7 @@ _FIELD_LIKE = re.compile(r"(^|[\W_])[xyz]\d?($|[\W_])|^(id|time\w*|intensity|ran
 _FRACTION = re.compile(r"\d[^\w\s:/-]\d")
 
 
-class NoTableError(ValueError):
+class NoTableError(FormatError):
     """Text that is something else, such as notes."""
 
 
@@ -67,7 +68,7 @@ def find_layout(head: list[str]) -> Layout | None:
         titles += _numbers_its_columns(list(rows.values())[titles:])
     first = list(rows)[titles]
     if (width := len(rows[first])) > MOST_COLUMNS:
-        raise ValueError(f"it has {width} columns, and {MOST_COLUMNS} is the limit")
+        raise FormatError(f"it has {width} columns, and {MOST_COLUMNS} is the limit")
     table = [cells for number, cells in rows.items() if number >= first and len(cells) == width]
     above = {
         number: cells_of(line, separator) for number, line in lines.items() if number < first and number not in rows
@@ -150,12 +151,12 @@ def _header_in(lines: list[str], separator: str | None, table: list[list[str]]) 
             if leading and (len(cells) > width or not has_content(line)):
                 return distinct_names([*cells[:3], *[""] * (width - 3)])
             if len(axes) == 3 and axes & set(names[:2]) and has_content(line):
-                raise ValueError(f"ambiguous: its header names {len(names)} columns, and its rows have {width}")
+                raise FormatError(f"ambiguous: its header names {len(names)} columns, and its rows have {width}")
             is_names = len(cells) == width and all(map(_is_word, cells[1:]))
             if is_names and (len(axes) == 2 or (width > 3 and (mark or any(map(_FIELD_LIKE.search, cells))))):
                 unknown = unknown or f"its header `{line.strip()[:80]}` has no {' or '.join(sorted(set('xyz') - axes))}"
     if unknown:
-        raise ValueError(f"ambiguous: {unknown}. Name the coordinates x, y and z")
+        raise FormatError(f"ambiguous: {unknown}. Name the coordinates x, y and z")
     return None
 
 

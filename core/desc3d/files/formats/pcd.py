@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 from pypcd4.pypcd4 import NUMPY_TYPE_TO_PCD_TYPE, MetaData, PointCloud
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import COLOUR, colour_bytes, colours, columns_of, fits, records, single_is_enough
 from desc3d.files.formats.table import MOST_COLUMNS, Table, by_name, check_count, load_rows
 from desc3d.geometry import Cloud
@@ -23,7 +24,7 @@ _HEADER_BYTES = 2**20
 def read(path: Path) -> Table:
     content = path.read_bytes()
     if not (end := re.search(rb"(?<=[\r\n])DATA [^\r\n]*(\r?\n|\r)?", content[:_HEADER_BYTES])):
-        raise ValueError("truncated, or not a PCD file: its header has no DATA line")
+        raise FormatError("truncated, or not a PCD file: its header has no DATA line")
     metadata, body = _parse_header(content[: end.end()].decode("utf-8-sig", "replace")), content[end.end() :]
     declared = metadata.build_dtype()
     if metadata.data == "ascii":  # pypcd4 wants single spaces, and would round to the declared type
@@ -52,9 +53,9 @@ def _parse_header(text: str) -> MetaData:
     try:
         metadata = MetaData.parse_header([" ".join([key, *values]).replace("+", "") for key, values in lines.items()])
     except ValidationError as error:
-        raise ValueError(f"its header has no usable {str(error.errors()[0]['loc'][0]).upper()}") from error
+        raise FormatError(f"its header has no usable {str(error.errors()[0]['loc'][0]).upper()}") from error
     if sum(metadata.count) > MOST_COLUMNS:
-        raise ValueError(
+        raise FormatError(
             f"its header promises {sum(metadata.count)} values for each point, and {MOST_COLUMNS} is the limit"
         )
     return metadata

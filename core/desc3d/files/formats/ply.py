@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import colours, columns_of, distinct_names, fits, records
 from desc3d.files.formats.table import MOST_COLUMNS, Table, check_count, triangles
 from desc3d.geometry import Cloud
@@ -35,7 +36,7 @@ class _Element(NamedTuple):
 def read(path: Path) -> Table:
     content = path.read_bytes()
     if not (end := re.search(rb"(?<=\s)end_header[ \t]*(\r\n|\n|\r|$)", content[:_HEADER_BYTES])):
-        raise ValueError("truncated, or not a PLY file: it has no end_header line")
+        raise FormatError("truncated, or not a PLY file: it has no end_header line")
     elements, is_text = _parse_header(content[: end.start()].decode("utf-8-sig", "replace"))
     body = memoryview(content)[end.end() :]
     if is_text:  # its numbers become a binary body of doubles
@@ -45,7 +46,7 @@ def read(path: Path) -> Table:
     for element in elements:
         found[element.name], body = _read_element(_as_doubles(element) if is_text else element, body)
     if len(bytes(body).strip(b"\0\r\n ")) > max(size / 100, 16):
-        raise ValueError("ambiguous: it holds more than its header describes")
+        raise FormatError("ambiguous: it holds more than its header describes")
     declared = next((each.properties for each in elements if each.name == "vertex"), [])
     columns = {own.name: found["vertex"].pop(own.name) for own in declared if own.length is None}
     if is_text:
@@ -65,7 +66,7 @@ def _parse_header(text: str) -> tuple[list[_Element], bool]:
     elements: list[_Element] = []
     form = re.search(rf"^\s*format\s+({'|'.join(_ORDERS)})", text.replace("\r", "\n"), re.MULTILINE)
     if not form or not text.lstrip().lower().startswith("ply"):
-        raise ValueError("not a PLY file: it does not begin with `ply` and a known format")
+        raise FormatError("not a PLY file: it does not begin with `ply` and a known format")
 
     def kind(name: str) -> np.dtype[Any]:
         return np.dtype((_TYPES | {"bool": "u1"}).get(name, name)).newbyteorder(_ORDERS[form[1]])
@@ -79,9 +80,9 @@ def _parse_header(text: str) -> tuple[list[_Element], bool]:
             case ["property", item, *name] if elements and name and item != "list":
                 elements[-1].properties.append(_Property("_".join(name), kind(item), None))
             case ["element" | "property", *_]:
-                raise ValueError(f"its header has a line that makes no sense: {' '.join(words)[:80]}")
+                raise FormatError(f"its header has a line that makes no sense: {' '.join(words)[:80]}")
     if not elements or any(len(each.properties) > MOST_COLUMNS for each in elements):
-        raise ValueError(f"its header must have an element, of at most {MOST_COLUMNS} properties")
+        raise FormatError(f"its header must have an element, of at most {MOST_COLUMNS} properties")
     for _, _, own in elements:
         own[:] = [
             each._replace(name=name) for each, name in zip(own, distinct_names([p.name for p in own]), strict=True)
@@ -129,7 +130,7 @@ def _read_element(element: _Element, body: memoryview) -> tuple[dict[str, Any], 
                 return {own.name: table[own.name] for own in properties}, body[end:]
         return _read_rows(properties, rows, body)
     except struct.error as error:
-        raise ValueError(f"truncated: it holds fewer than the {rows} {what} that its header promises") from error
+        raise FormatError(f"truncated: it holds fewer than the {rows} {what} that its header promises") from error
 
 
 def _read_rows(properties: list[_Property], rows: int, body: memoryview) -> tuple[dict[str, Any], memoryview]:

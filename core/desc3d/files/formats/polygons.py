@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import COLOUR, NORMAL, colour_bytes, colours
 from desc3d.files.formats.table import Table, check_count, load_rows, triangles
 from desc3d.files.formats.text import open_text, write_columns
@@ -34,9 +35,9 @@ def read_obj(path: Path) -> Table:
             own_normals = own_normals and all(len(each) < 3 or each[2] == each[0] for each in corners)
             polygons.append(tuple(row - 1 if (row := int(each[0])) >= 0 else len(vertices) + row for each in corners))
     if min(widths, default=3) < 3 or min(map(len, polygons), default=3) < 2:
-        raise ValueError("truncated: a vertex or a face has too few values")
+        raise FormatError("truncated: a vertex or a face has too few values")
     if keys and not keys & {"v", "o", "g", "mtllib"}:
-        raise ValueError("not an OBJ file: it has no vertices")
+        raise FormatError("not an OBJ file: it has no vertices")
     names = (*"xyz", *COLOUR) if min(widths, default=3) >= 6 else tuple("xyz")
     columns = dict(zip(names, load_rows(vertices, usecols=range(len(names))).T, strict=True))
     unread = [what for key, what in _OBJ_UNREAD.items() if key in keys]
@@ -52,9 +53,9 @@ def read_off(path: Path) -> Table:
         lines = filter(None, (line.partition("#")[0].strip() for line in file))
         # ModelNet glues the counts to the keyword.
         if not (start := re.fullmatch(r"((?:ST)?C?N?)OFF(.*)", next(lines, ""))):
-            raise ValueError("not an OFF file: it does not begin with OFF")
+            raise FormatError("not an OFF file: it does not begin with OFF")
         if len(counts := (start[2].strip() or next(lines, "")).split()) < 2:
-            raise ValueError("truncated: it has no counts of vertices and faces")
+            raise FormatError("truncated: it has no counts of vertices and faces")
         rows = load_rows(islice(lines, int(counts[0])))
         check_count(int(counts[0]), len(rows))
         faces = [line.split() for line in islice(lines, int(counts[1]))]

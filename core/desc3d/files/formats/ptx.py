@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import COLOUR
 from desc3d.files.formats.table import Table, check_count, load_rows, stacked
 from desc3d.files.formats.text import open_text
@@ -29,6 +30,6 @@ def read(path: Path) -> Table:
             names = (*"xyz", "intensity", *COLOUR, *(f"column_{place + 1}" for place in range(7, rows.shape[1])))
             parts.append(dict(zip(names, rows.T, strict=False)))
     if not parts:
-        raise ValueError("it is empty")
+        raise FormatError("it is empty")
     unread = ("the grid of rows and columns",)
     return Table(stacked(parts), sensor if len(parts) == 1 else None, header=Header(unread=unread))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import trimesh
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import COLOUR, colour_bytes, single_is_enough
 from desc3d.files.formats.table import Table, check_count, check_room, stacked
 from desc3d.geometry import Cloud, make_pose, move
@@ -25,21 +26,21 @@ def read_stl(path: Path) -> Table:
     elif b"\0" in content[:200] or b"solid" not in content[:200].lower():
         check_count(promised or 1, max(held, 0), "triangles")
     elif b"endsolid" not in content[-1000:].lower():
-        raise ValueError("truncated: it has no endsolid line")
+        raise FormatError("truncated: it has no endsolid line")
     return _flattened(trimesh.load_scene(io.BytesIO(content), "stl", process=False))
 
 
 def read_glb(path: Path) -> Table:
     content = path.read_bytes()
     if not content.startswith(b"glTF"):
-        raise ValueError("not a GLB file: it does not begin with glTF")
+        raise FormatError("not a GLB file: it does not begin with glTF")
     size, described = (int.from_bytes(content[start : start + 4], "little") for start in (8, 12))
     check_count(size, min(size, len(content)), "bytes")
     layout = json.loads(content[20 : 20 + described])
     if packed := _COMPRESSIONS.intersection(layout.get("extensionsRequired", ())):
-        raise ValueError(f"its meshes are compressed by {min(packed)}. Export it without compression")
+        raise FormatError(f"its meshes are compressed by {min(packed)}. Export it without compression")
     if any(accessor["count"] > size for accessor in layout.get("accessors", ())):
-        raise ValueError("truncated: its header promises more vertices than it holds")
+        raise FormatError("truncated: its header promises more vertices than it holds")
     table = _flattened(trimesh.load_scene(io.BytesIO(content), "glb", process=False, skip_materials=True))
     unread = [part for part in ("materials", "textures", "animations", "skins") if layout.get(part)]
     unread += ["normals"] * (b'"NORMAL"' in content[20 : 20 + described])

@@ -1,4 +1,4 @@
-"""What every reader gives, and the checks that they share. A reader raises ValueError with the cause."""
+"""What every reader gives, and the checks that they share. A reader raises `FormatError` with the cause."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.geometry import Indices
 from desc3d.geometry.cloud import Fields, Header
 
@@ -28,13 +29,13 @@ def by_name(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
 def check_count(promised: int, held: int, what: str = "points") -> None:
     if held != promised:
         state = "truncated: " if held < promised else ""
-        raise ValueError(f"{state}its header promises {promised} {what} and it holds {held}")
+        raise FormatError(f"{state}its header promises {promised} {what} and it holds {held}")
 
 
 def check_room(size: int) -> None:
     """For what a compressed file says it holds, in bytes."""
     if size > psutil.virtual_memory().total:
-        raise ValueError(f"its header promises {size / 1e9:.0f} GB of points, which is more than the memory")
+        raise FormatError(f"its header promises {size / 1e9:.0f} GB of points, which is more than the memory")
 
 
 def load_rows(lines: Iterable[str], ndmin: Literal[1, 2] = 2, **layout: Any) -> NDArray[Any]:

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from desc3d.errors import FormatError
 from desc3d.files.fields import (
     COLOUR,
     NORMAL,
@@ -39,7 +40,7 @@ def read(path: Path, counted: bool = False, coloured: bool = False) -> Table:
     with open_text(path) as file:
         head = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD))
         if any(len(line) == _LONGEST_LINE for line in head):
-            raise ValueError(f"not a table of points: a line is longer than {_LONGEST_LINE} characters")
+            raise FormatError(f"not a table of points: a line is longer than {_LONGEST_LINE} characters")
         if not (layout := find_layout(head)):
             return Table(dict.fromkeys("xyz", np.empty(0)))
         file.seek(0)
@@ -104,7 +105,7 @@ def _parse(lines: list[str], start: int, layout: Layout, counted: bool) -> NDArr
 def _values(cells: list[str], layout: Layout, number: int) -> tuple[Any, ...]:
     if len(cells) != len(layout.kinds):
         widths = f"line {number} has {len(cells)} values, and line {layout.first} has {len(layout.kinds)}"
-        raise ValueError(f"truncated or uneven: {widths}")
+        raise FormatError(f"truncated or uneven: {widths}")
     values: list[Any] = []
     for cell, kind in zip(cells, layout.kinds, strict=True):
         try:
@@ -113,7 +114,7 @@ def _values(cells: list[str], layout: Layout, number: int) -> tuple[Any, ...]:
         except ValueError:
             shown = cell.translate(_FROM_COMMAS) if layout.decimal_comma else cell
             fix = "Use one decimal mark, and do not group thousands" if is_number(shown) else "It is not a number"
-            raise ValueError(f"line {number} has `{shown[:40]}`. {fix}") from None
+            raise FormatError(f"line {number} has `{shown[:40]}`. {fix}") from None
     return tuple(values)
 
 
@@ -127,7 +128,7 @@ def _check_not_numbered(named: dict[str, NDArray[Any]]) -> None:
         for name, own in named.items()
     ]
     if np.all(np.diff(first) == 1) or [True] * 3 in (fractional[1:4], fractional[2:5]):
-        raise ValueError("ambiguous: its first column looks like point numbers. Add a header such as `id x y z`")
+        raise FormatError("ambiguous: its first column looks like point numbers. Add a header such as `id x y z`")
 
 
 def write(path: Path, cloud: Cloud, separator: str = " ") -> None:

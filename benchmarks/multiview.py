@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 import desc3d
-from desc3d.compute import side_by_side
 from desc3d.geometry import Patches, Scan
+from desc3d.threads import side_by_side
 from timing import baseline_factor, finish, report, seconds
 
 BASELINE = 32e-3  # seconds a keypoint

@@ -11,7 +11,7 @@ import torch
 
 import desc3d
 from conftest import write_ply
-from desc3d import compute
+from desc3d import compute, threads
 from desc3d.matching import mutual_rows, nearest_rows
 
 HOST = """
@@ -73,8 +73,8 @@ def test_torch_stays_on_one_thread_inside_a_call_and_the_kernels_get_the_rest():
     before = torch.get_num_threads()
     torch.set_num_threads(3)
     try:
-        with compute.own_threads(), compute.own_threads():
-            assert (torch.get_num_threads(), compute.thread_count()) == (1, 3)
+        with threads.own_threads(), threads.own_threads():
+            assert (torch.get_num_threads(), threads.thread_count()) == (1, 3)
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(before)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from desc3d.arguments import check_count, choose_radius, seeded
-from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
 from desc3d.features import infer_features
@@ -15,6 +14,7 @@ from desc3d.files import as_cloud, usable
 from desc3d.geometry import Cloud, Points, Scan, make_pose, move, overlap_of, pair_radius
 from desc3d.interfaces import NO_POSE, Described, Look, Pass
 from desc3d.pipelines import Device, Pipeline, Source, ready
+from desc3d.threads import own_threads
 
 _KEYPOINTS = 5000
 

@@ -1,31 +1,24 @@
 """How work reaches the hardware: devices, compiled kernels on threads, and matrix products."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from desc3d.compiling import kernel as kernel
 from desc3d.errors import InputError
+from desc3d.threads import share_out, thread_count
 
 # A NumPy array or, where kernels run on a device, a tensor there.
 Array = Any
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 AUTO = "auto"
-# With more, they would queue for Python's lock.
-_MAX_WORKERS = 4
-_this_thread = threading.local()
+# Items differ in cost, so a thread that is done early takes another part.
+_PARTS_PER_THREAD = 4
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
 _ONEDNN = torch.backends.mkldnn.is_available() and _CAPABILITY.startswith("AVX")
 
@@ -58,74 +51,27 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and _CAPABILITY == "AVX512" and torch.cpu._is_avx512_bf16_supported()
 
 
-def thread_count() -> int:
-    """Kernels use as many threads as torch does, so one setting governs both."""
-    return getattr(_this_thread, "budget", 0) or torch.get_num_threads()
-
-
-@contextmanager
-def own_threads() -> Iterator[None]:
-    """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `side_by_side`.
-
-    torch's threads spin while they wait for each other, which beside a busy process took up to 30 times as long. Ours
-    sleep. OpenMP's limit holds for this thread alone, and is put back.
-    """
-    before, _this_thread.budget = getattr(_this_thread, "budget", 0), thread_count()
-    try:
-        with _openmp().limit(limits=1):
-            yield
-    finally:
-        _this_thread.budget = before
-
-
-@contextmanager
-def without_spinning() -> Iterator[None]:
-    """For work that needs torch's own threads, such as a backward pass: they sleep while they wait.
-
-    GNU OpenMP reads its wait policy only when it is loaded, but stops spinning whenever it has more threads than
-    cores. So a second set of them is parked for the while. NumPy's BLAS, which spins too, gets one thread.
-    """
-    done = threading.Event()
-
-    def park() -> None:
-        torch.ones(2**20)  # large enough to start them
-        done.wait()
-
-    parker = threading.Thread(target=park, daemon=True)
-    parker.start()
-    try:
-        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
-            yield
-    finally:
-        done.set()
-        parker.join()
-
-
 def launch(
     body: Callable[..., None], count: int, *arguments: Any, grain: int = 128, device: torch.device | None = None
 ) -> None:
     """Run `body(first, last, *arguments)` over `range(count)`, giving each thread `grain` items or more.
 
-    A pool per call is safe under threads and forks, which numba's own `parallel=True` is not. With a `device`, the same
-    body runs there, and what it writes must come from `empty` or `zeros`.
+    That is safe under threads and forks, which numba's own `parallel=True` is not. With a `device`, the same body runs
+    there, and what it writes must come from `empty` or `zeros`.
     """
     if device is not None:
         import_module("desc3d.cuda").launch_on(device, body, count, arguments)
         return
 
-    def run(first: int, last: int) -> None:
-        body(first, last, *(np.empty(*each) if isinstance(each, Scratch) else each for each in arguments))
+    threads = max(min(thread_count(), count // grain), 1)
+    parts = 1 if threads == 1 else min(count // grain, _PARTS_PER_THREAD * threads)
 
-    threads = min(thread_count(), count // grain)
-    if threads <= 1:
-        run(0, count)
-        return
-    edges = [count * part // threads for part in range(threads + 1)]
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(run, edges[part], edges[part + 1]) for part in range(1, threads)]
-        run(0, edges[1])
-        for other in others:
-            other.result()
+    def take(own: Iterator[int]) -> None:
+        given = [np.empty(*each) if isinstance(each, Scratch) else each for each in arguments]
+        for part in own:
+            body(count * part // parts, count * (part + 1) // parts, *given)
+
+    take(iter([0])) if threads == 1 else share_out(take, parts, threads)
 
 
 def empty(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:
@@ -137,35 +83,6 @@ def empty(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:
     return np.zeros(shape, dtype) if device is None else empty(shape, dtype, device).zero_()
-
-
-def keep_freed_memory() -> None:
-    """Once glibc has freed a block this large, it keeps smaller ones for reuse in place of faulting them in anew."""
-    np.empty(30 * 2**20, np.uint8)
-
-
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Do `work` on each item, on a few threads that split torch's among them.
-
-    Whole items side by side keep the cores busier than many short operations that are each split.
-    """
-    keep_freed_memory()
-    threads = thread_count()
-    workers = min(threads, len(items), _MAX_WORKERS)
-    if workers <= 1:
-        return [work(item) for item in items]
-
-    def take_share() -> None:
-        thread_count()  # torch sets a thread up on first use, which would undo the next line
-        _openmp().limit(limits=threads // workers)  # for this thread alone
-
-    with ThreadPoolExecutor(workers, initializer=take_share) as pool:
-        return list(pool.map(work, items))
-
-
-@cache
-def _openmp() -> Any:
-    return ThreadpoolController().select(user_api="openmp")
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 
 from desc3d import registry
 from desc3d.arguments import check_count, choose_radius, seeded
-from desc3d.compute import AUTO, own_threads, pick_device
+from desc3d.compute import AUTO, pick_device
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, rows_in, usable, write
@@ -15,6 +15,7 @@ from desc3d.files.fields import unnamed
 from desc3d.geometry import Cloud, Indices, Points
 from desc3d.interfaces import Detector
 from desc3d.pipelines import Device, Source, composed
+from desc3d.threads import own_threads
 
 DetectorSource = Source | Detector
 

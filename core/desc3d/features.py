@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
-from desc3d.compute import own_threads, pick_device
+from desc3d.compute import pick_device
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
@@ -20,6 +20,7 @@ from desc3d.files import as_cloud, rows_in, usable, write_atomically
 from desc3d.geometry import Floats, Indices, Mask, Points, Scan
 from desc3d.matching import mutual_rows
 from desc3d.pipelines import Device, Pipeline, Source, ready
+from desc3d.threads import own_threads
 
 _FORMAT = 1
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from desc3d.arguments import check_count, choose_radius
-from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
@@ -20,6 +19,7 @@ from desc3d.geometry.voxels import typical_radius
 from desc3d.pipelines import Device, Source, ready
 from desc3d.progress import progress_bar
 from desc3d.team import Team
+from desc3d.threads import own_threads
 
 # A folder's radius is picked from about this many of its scans.
 _SAMPLE = 100

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desc3d.compute import argmin, matmul, side_by_side, thread_count
+from desc3d.compute import argmin, matmul
 from desc3d.geometry import Floats, Indices
+from desc3d.threads import side_by_side, thread_count
 
 # The rows and columns of distances held at a time: on a CPU, what fits its cache.
 _TILE, _GPU_TILE = (256, 2048), (8192, 8192)

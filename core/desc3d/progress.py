@@ -12,7 +12,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from desc3d.compute import side_by_side
+from desc3d.threads import side_by_side
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

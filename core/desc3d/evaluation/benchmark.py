@@ -15,7 +15,6 @@ from scipy.spatial import KDTree
 from desc3d import registry
 from desc3d.alignment import Registration, align, register
 from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
-from desc3d.compute import own_threads
 from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
@@ -29,6 +28,7 @@ from desc3d.interfaces import Described, Detector, Look, Pair, Scene
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
 from desc3d.progress import progress_bar
 from desc3d.team import Team
+from desc3d.threads import own_threads
 
 _FRAGMENTS_HELD = 80
 # How far a scan is moved, in its own widths.

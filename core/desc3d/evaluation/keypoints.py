@@ -10,7 +10,6 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from desc3d.arguments import checked_rows, choose_radius, seeded
-from desc3d.compute import own_threads
 from desc3d.datasets import Data, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
@@ -20,6 +19,7 @@ from desc3d.geometry import Cloud, Indices, Points, random_rotation
 from desc3d.interfaces import Detector, Ranking, Scene
 from desc3d.pipelines import Device
 from desc3d.progress import progress_bar
+from desc3d.threads import own_threads
 
 Table = dict[str, dict[str, float]]
 

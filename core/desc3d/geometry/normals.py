@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from desc3d.compute import kernel, launch, thread_count
+from desc3d.compute import kernel, launch
 from desc3d.geometry.cloud import Floats, Indices, Points
 from desc3d.geometry.vectors import add, add_products, central_moments, extreme_axis
+from desc3d.threads import thread_count
 
 _NEAREST = 17
 _BLOCK = 2**16

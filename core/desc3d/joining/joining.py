@@ -11,7 +11,6 @@ import numpy as np
 
 from desc3d.alignment import Looker, between_clouds
 from desc3d.arguments import choose_radius
-from desc3d.compute import own_threads
 from desc3d.detection import DetectorSource
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
@@ -26,6 +25,7 @@ from desc3d.joining.search import Search
 from desc3d.joining.tightening import KEPT, tighten
 from desc3d.pipelines import Device, Source, ready
 from desc3d.progress import map_with_progress, progress_bar
+from desc3d.threads import own_threads
 
 
 def register_many(

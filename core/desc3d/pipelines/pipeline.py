@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import AUTO, has_bfloat16, keep_freed_memory, side_by_side, thread_count
+from desc3d.compute import AUTO, has_bfloat16
 from desc3d.errors import InputError
 from desc3d.geometry import Floats, Patches, Scan
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
 from desc3d.pipelines.memory import bytes_per_keypoint, capacity
 from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
+from desc3d.threads import keep_freed_memory, side_by_side, thread_count
 
 # Outside training: the most keypoints in a batch, and the bytes that a batch may take.
 _CHUNK, _GPU_CHUNK = (256, 2**28), (4096, 2**33)

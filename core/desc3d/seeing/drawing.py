@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from scipy.spatial.transform import Rotation
 
 from desc3d.arguments import check_count, choose_radius, seeded
-from desc3d.compute import own_threads
 from desc3d.detection import detect
 from desc3d.errors import InputError, nearest_names
 from desc3d.features import describe
@@ -23,6 +22,7 @@ from desc3d.interfaces import Batch, Layout, Representation
 from desc3d.pipelines import Device, Pipeline, Source, ready
 from desc3d.seeing.charts import GREY, png, scatter
 from desc3d.seeing.shown import principal_axes
+from desc3d.threads import own_threads
 
 _POINTS, _MOST_ROWS, _MOST_VIEWS = 30_000, 16, 8
 _TILT, _OBLIQUE = (Rotation.from_euler("zx", turn, degrees=True).as_matrix() for turn in ((20, -50), (25, -65)))

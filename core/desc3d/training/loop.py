@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 from rich.progress import Progress
 from tensorboardX import SummaryWriter
 
-from desc3d.compute import keep_freed_memory, without_spinning
 from desc3d.datasets import Data, dataset_name, open_dataset, survey
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError
@@ -27,6 +26,7 @@ from desc3d.pipelines.plan import resolve
 from desc3d.pipelines.spec import validated
 from desc3d.progress import progress_bar
 from desc3d.team import Team
+from desc3d.threads import keep_freed_memory, without_spinning
 from desc3d.training.cases import fit_solver
 from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser

@@ -1,0 +1,132 @@
+"""Sharing work among the CPU's threads, which sleep while they wait."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# With more, they would queue for Python's lock.
+_MAX_WORKERS = 4
+_this_thread = threading.local()
+
+
+def thread_count() -> int:
+    """Kernels use as many threads as torch does, so one setting governs both."""
+    return getattr(_this_thread, "budget", 0) or torch.get_num_threads()
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `side_by_side`.
+
+    torch's threads spin while they wait for each other, which beside a busy process took up to 30 times as long. Ours
+    sleep.
+    """
+    with _limited(thread_count(), 1):
+        yield
+
+
+@contextmanager
+def _limited(budget: int, for_torch: int) -> Iterator[None]:
+    """OpenMP's limit holds for this thread alone, and is put back."""
+    torch.get_num_threads()  # torch sets a thread up on first use, which would undo the limit
+    before, _this_thread.budget = getattr(_this_thread, "budget", 0), budget
+    try:
+        with _openmp().limit(limits=for_torch):
+            yield
+    finally:
+        _this_thread.budget = before
+
+
+@contextmanager
+def without_spinning() -> Iterator[None]:
+    """For work that needs torch's own threads, such as a backward pass: they sleep while they wait.
+
+    GNU OpenMP reads its wait policy only when it is loaded, but stops spinning whenever it has more threads than
+    cores. So a second set of them is parked for the while. NumPy's BLAS, which spins too, gets one thread.
+    """
+    done = threading.Event()
+
+    def park() -> None:
+        torch.ones(2**20)  # large enough to start them
+        done.wait()
+
+    parker = threading.Thread(target=park, daemon=True)
+    parker.start()
+    try:
+        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
+            yield
+    finally:
+        done.set()
+        parker.join()
+
+
+def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Do `work` on each item, on a few threads that split the caller's among them. It raises the first item's error.
+
+    Whole items side by side keep the cores busier than many short operations that are each split.
+    """
+    keep_freed_memory()
+    threads = thread_count()
+    workers = min(threads, len(items), _MAX_WORKERS)
+    if workers <= 1:
+        return [work(item) for item in items]
+    results: dict[int, Result] = {}
+    errors: dict[int, Exception] = {}
+
+    def take(places: Iterator[int]) -> None:
+        with _limited(threads // workers, threads // workers):
+            for place in places:
+                try:
+                    results[place] = work(items[place])
+                except Exception as error:
+                    errors[place] = error
+                    deque(places, 0)
+
+    share_out(take, len(items), workers)
+    if errors:
+        raise errors[min(errors)]
+    return [results[place] for place in range(len(items))]
+
+
+def share_out(take: Callable[[Iterator[int]], None], count: int, threads: int) -> None:
+    """Call `take` on this thread and on others, with one iterator over `range(count)` that all draw from.
+
+    The caller never waits for a thread that has not begun, so calls may nest, and a busy core delays nothing.
+    """
+    places = iter(range(count))
+    others = [_pool(os.getpid()).submit(take, places) for _ in range(threads - 1)]
+    try:
+        take(places)
+    finally:
+        deque(places, 0)  # after an error, no more are begun
+        wait(others := [other for other in others if not other.cancel()])
+    for other in others:
+        other.result()
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it keeps smaller ones for reuse in place of faulting them in anew."""
+    np.empty(30 * 2**20, np.uint8)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork inherits no threads. Lasting ones keep their heaps and oneDNN's caches."""
+    return ThreadPoolExecutor(2 * (os.cpu_count() or 1), "desc3d")
+
+
+@cache
+def _openmp() -> Any:
+    return ThreadpoolController().select(user_api="openmp")

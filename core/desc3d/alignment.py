@@ -14,9 +14,11 @@ from desc3d.files import as_cloud, usable
 from desc3d.geometry import Cloud, Points, Scan, make_pose, move, overlap_of, pair_radius
 from desc3d.interfaces import NO_POSE, Described, Look, Pass
 from desc3d.pipelines import Device, Pipeline, Source, ready
-from desc3d.threads import own_threads
+from desc3d.threads import own_threads, side_by_side
 
 _KEYPOINTS = 5000
+# Up to this many keypoints, the two scans are described side by side. More keep all threads busy with one.
+_FEW = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,14 +75,12 @@ class Looker:
         return self._detected(source, target) if passes is None else looks_in(self.pipeline, source, target, passes)
 
     def _detected(self, source: Scan, target: Scan) -> Iterator[Look]:
-        pipeline, (ours, theirs) = self.pipeline, (scan.derived(self, self._places) for scan in (source, target))
-        fixed = _described(pipeline, target, theirs)
-        uses_normals = "normals" in vars(target)
-        yield Look(_described(pipeline, source, ours), fixed, pipeline.device)
-        if uses_normals:
+        ours, theirs = (scan.derived(self, self._places) for scan in (source, target))
+        yield _look(self.pipeline, source, target, Pass(ours, theirs))
+        if "normals" in vars(target):
             # A flat scan does not show which side its sensor was on, and the wrong one reverses its normals.
             behind = source.derived("from behind", Scan.from_behind)
-            yield Look(_described(pipeline, behind, ours), fixed, pipeline.device)
+            yield _look(self.pipeline, behind, target, Pass(ours, theirs))
 
     def _places(self, scan: Scan) -> Points:
         return scan.points[self.detector.select(scan.points, self.count, 1.0, seeded(self.seed))]
@@ -88,7 +88,8 @@ class Looker:
 
 def scans_for(pipeline: Pipeline, source: Cloud, target: Cloud, radius: float | str | None = None) -> tuple[Scan, Scan]:
     support = pair_radius(source, target) if radius in (None, "auto") else choose_radius(radius, ())
-    return Scan(source, support, pipeline.spec.voxel), Scan(target, support, pipeline.spec.voxel)
+    ours, theirs = side_by_side(lambda cloud: Scan(cloud, support, pipeline.spec.voxel), [source, target])
+    return ours, theirs
 
 
 def align(pipeline: Pipeline, source: Scan, target: Scan, looks: Iterable[Look], seed: int = 0) -> Registration:
@@ -121,8 +122,17 @@ def between_scans(source: Scan, target: Scan, pose: Points) -> Points:
 
 def looks_in(pipeline: Pipeline, source: Scan, target: Scan, passes: Iterable[Pass]) -> Iterator[Look]:
     for each in passes:
-        ours = _described(pipeline, source, each.source, each.zoom)
-        yield Look(ours, _described(pipeline, target, each.target, each.zoom), pipeline.device)
+        yield _look(pipeline, source, target, each)
+
+
+def _look(pipeline: Pipeline, source: Scan, target: Scan, wanted: Pass) -> Look:
+    def describe(side: tuple[Scan, Points]) -> Described:
+        return _described(pipeline, *side, wanted.zoom)
+
+    sides = [(source, wanted.source), (target, wanted.target)]
+    are_few = source is not target and all(len(places) <= _FEW for _, places in sides)
+    ours, theirs = side_by_side(describe, sides) if are_few else map(describe, sides)
+    return Look(ours, theirs, pipeline.device)
 
 
 def _described(pipeline: Pipeline, scan: Scan, places: Points, zoom: float = 1.0) -> Described:

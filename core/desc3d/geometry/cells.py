@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from desc3d.compute import kernel
-from desc3d.geometry.cloud import Indices, Points
+from desc3d.geometry.arrays import Indices, Points
 
 _HALF_RANGE = 2**20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Points = NDArray[np.float64]
-Floats = NDArray[np.float32]
-Indices = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from desc3d.geometry.arrays import Indices, Mask, Points
+from desc3d.geometry.poses import make_pose, move
+
 Fields = Mapping[str, NDArray[Any]]
 
 
@@ -67,13 +66,13 @@ class Cloud:
 
     def moved(self, pose: Points, into: "Cloud | None" = None) -> "Cloud":
         """Under a (4, 4) pose, with its normals and viewpoint. Its coordinate system is now that of `into`, or none."""
-        turn, shift, frame = pose[:3, :3].T, pose[:3, 3], Header() if into is None else into.header
+        frame = Header() if into is None else into.header
         dropped = ("the coordinate system that it was moved out of",) * bool(self.header.crs and not frame.crs)
         return replace(
             self,
-            points=self.points @ turn + shift,
-            normals=None if self.normals is None else self.normals @ turn,
-            viewpoint=None if self.viewpoint is None else self.viewpoint @ turn + shift,
+            points=move(self.points, pose),
+            normals=None if self.normals is None else move(self.normals, make_pose(pose[:3, :3])),
+            viewpoint=None if self.viewpoint is None else move(self.viewpoint, pose),
             header=replace(
                 self.header,
                 crs=frame.crs,

@@ -3,11 +3,12 @@
 import numpy as np
 
 from desc3d.compute import kernel
-from desc3d.geometry.cloud import Indices, Points
+from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.icp import OUTLINE_VOXEL, outline
 from desc3d.geometry.poses import move
 from desc3d.geometry.scan import Scan
-from desc3d.geometry.surface import Surface, nearest, placed, row_of
+from desc3d.geometry.surface import Surface, nearest
+from desc3d.geometry.vectors import placed, row_of
 
 _PROBES = 1500
 _CHANCE = 0.5

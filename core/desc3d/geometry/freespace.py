@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from desc3d.compute import kernel
-from desc3d.geometry.cloud import Floats, Points
+from desc3d.compute import kernel, launch
+from desc3d.geometry.arrays import Floats, Points
 from desc3d.geometry.icp import OUTLINE_VOXEL, outline
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.sensor import cube_pixel, locate_sensor
-from desc3d.geometry.surface import placed, row_of
-from desc3d.geometry.vectors import Vector, add, dot
+from desc3d.geometry.vectors import Vector, add, dot, placed, row_of
 
 _PIXELS = 128
 _WIDEST = 8
@@ -44,13 +43,13 @@ def intrusion(source: Scan, target: Scan, poses: Points) -> Points:
 def intruders(source: Scan, target: Scan, poses: Points) -> Points:
     """(H, 3): of a few of the source's points, those well before the target, well behind it, and in its view."""
     counts = np.zeros((len(poses), 3))
-    _intrude(outline(source).points, sight(target), poses, counts)
+    launch(_intrude, len(poses), outline(source).points, sight(target), poses, counts, grain=16)
     return counts
 
 
 @kernel
-def _intrude(points: Points, seen: Sight, poses: Points, counts: Points) -> None:
-    for h in range(len(poses)):
+def _intrude(first: int, last: int, points: Points, seen: Sight, poses: Points, counts: Points) -> None:
+    for h in range(first, last):
         pose = poses[h]
         for i in range(0, len(points), len(points) // _PROBES + 1):
             ahead, behind = clearance(seen, placed(pose, row_of(points, i)))

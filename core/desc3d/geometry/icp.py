@@ -7,10 +7,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from desc3d.compute import kernel, launch
-from desc3d.geometry.cloud import Indices, Points
+from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
-from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest, placed, row_of, with_normals
-from desc3d.geometry.vectors import add, cross, dot, scaled
+from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest, with_normals
+from desc3d.geometry.vectors import add, cross, dot, placed, row_of, scaled
 
 # In support radii: the voxel of a scan's outline, and the reach of its normals and searches.
 OUTLINE_VOXEL, _OUTLINE_REACH = 0.125, 0.3
@@ -53,11 +53,11 @@ def _icp(
     """
     poses, count = poses.copy(), len(poses)
     rows, frames = np.full((count, sample), -1, np.int64), np.zeros((count, 4))
-    launch(_near_rows, count, points, surface, poses, rows, frames, grain=8)
+    launch(_near_rows, count, points, surface, poses, rows, frames, grain=2)
     noise, hessians, moving = np.full(count, surface.reach / 2 / _SPREAD), np.zeros((count, 6, 6)), np.arange(count)
     for _ in range(iterations):
         sums = np.zeros((len(moving), 7, 7))
-        launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, noise, sums, grain=8)
+        launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, noise, sums, grain=2)
         hessians[moving] = sums[:, :6, :6]
         noise[moving] = np.clip(np.sqrt(sums[:, 6, 6]), np.maximum(noise[moving] / 3, quietest), noise[moving])
         steps = np.linalg.solve(sums[:, :6, :6] + damping * np.eye(6), sums[:, :6, 6:])[..., 0]

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from desc3d.compute import Array, empty, kernel, launch, zeros
+from desc3d.geometry.arrays import Floats, Indices, Points
 from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, sorted_cells
-from desc3d.geometry.cloud import Floats, Indices, Points
 
 # Within a cell, points are sorted along this direction, so that nothing depends on their order in the file.
 _SLANT = np.sqrt([1.0, 2.0, 3.0])
@@ -51,7 +51,7 @@ class Grid:
     def __init__(self, points: Points, cell: float = 0.5) -> None:
         self._cell = cell
         self._keys, cells = sorted_cells(cell_keys(points, cell))
-        order, self._firsts = grouped(cells, len(self._keys), np.argsort(points @ _SLANT))
+        order, self._firsts = grouped(cells, len(self._keys), np.argsort(np.einsum("ij,j->i", points, _SLANT)))
         self.points = points.take(order, 0)
         self._coordinates = np.ascontiguousarray(self.points.T, np.float32)
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from desc3d.compute import kernel, launch
-from desc3d.geometry.cloud import Floats, Indices, Points
+from desc3d.geometry.arrays import Floats, Indices, Points
 from desc3d.geometry.vectors import add, add_products, central_moments, extreme_axis
 from desc3d.threads import thread_count
 

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from desc3d.geometry.cloud import Points
+from desc3d.compute import kernel, launch
+from desc3d.errors import InputError
+from desc3d.geometry.arrays import Points
+from desc3d.geometry.vectors import placed, row_of
 
 
 def make_pose(rotation: Points | None = None, translation: Points | None = None) -> Points:
@@ -19,8 +22,19 @@ def inverse(pose: Points) -> Points:
 
 
 def move(points: Points, pose: Points) -> Points:
-    """(N, 3) points under a pose."""
-    return np.asarray(points @ pose[:3, :3].T + pose[:3, 3])
+    """(..., 3) points under a pose. A product in NumPy would wake its BLAS's threads, which then spin for 0.1 s."""
+    points, pose = (np.require(each, np.float64, "CW") for each in (points, pose))
+    if points.shape[-1:] != (3,) or pose.shape not in ((3, 4), (4, 4)):
+        raise InputError(f"Points of shape {points.shape} cannot be moved by a pose of shape {pose.shape}.")
+    moved = np.empty_like(points)
+    launch(_move, points.size // 3, points.reshape(-1, 3), pose, moved.reshape(-1, 3), grain=2**16)
+    return moved
+
+
+@kernel
+def _move(first: int, last: int, points: Points, pose: Points, moved: Points) -> None:
+    for i in range(first, last):
+        moved[i, 0], moved[i, 1], moved[i, 2] = placed(pose, row_of(points, i))
 
 
 def random_rotation(rng: np.random.Generator) -> Points:

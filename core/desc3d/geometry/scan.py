@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from desc3d.geometry.cloud import Cloud, Floats, Indices, Points
+from desc3d.geometry.arrays import Floats, Indices, Points
+from desc3d.geometry.cloud import Cloud
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals, signs_from
 from desc3d.geometry.sensor import locate_sensor
-from desc3d.geometry.voxels import in_frame, middle, own_frame, own_keys, thin, without_pile
+from desc3d.geometry.voxels import Frame, middle, own_frame, own_keys, thin, without_pile
 
 Derived = TypeVar("Derived")
 
@@ -35,7 +36,7 @@ class Scan:
         self.centre = middle(points)
         local = self.to_local(points)
         if voxel:
-            centroids, counts = thin(local, voxel, in_frame(local, *own_frame(local)))
+            centroids, counts = thin(local, voxel, own_frame(local))
             local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
         self.grid = Grid(local)
         self.points = self.grid.points
@@ -71,25 +72,21 @@ class Scan:
         return normals
 
     @cached_property
-    def _frame(self) -> tuple[Points, Points]:
+    def _frame(self) -> Frame:
         return own_frame(self.points)
-
-    @cached_property
-    def _upright(self) -> Points:
-        return in_frame(self.points, *self._frame)
 
     def own_keys(self, places: Points, voxel: float) -> Indices:
         """A key for the voxel of each of the (K, 3) places, on a grid that moves with the scan."""
-        return own_keys(in_frame(places, *self._frame), voxel)
+        return own_keys(places, voxel, self._frame)
 
     def thinned(self, voxel: float) -> Points:
         """The centroids of its points in voxels of this size, in radii. They are the same in any pose."""
-        return self.derived(("thinned", voxel), lambda scan: thin(scan.points, voxel, scan._upright)[0])
+        return self.derived(("thinned", voxel), lambda scan: thin(scan.points, voxel, scan._frame)[0])
 
     def derived(self, key: Hashable, make: Callable[["Scan"], Derived]) -> Derived:
         """Something that a stage works out from the points once, and finds again under `key`."""
         if key not in self._derived:
-            self._derived[key] = make(self)
+            self._derived.setdefault(key, make(self))  # threads that race all get the first one
         return cast(Derived, self._derived[key])
 
     def from_behind(self) -> "Scan":

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from desc3d.compute import kernel, launch
-from desc3d.geometry.cloud import Floats, Points
-from desc3d.geometry.vectors import Vector, dot
+from desc3d.geometry.arrays import Floats, Points
+from desc3d.geometry.vectors import Vector, dot, row_of
 
 _SAMPLE = 3000
 _PIXELS = 96  # along each face of a cube map
@@ -36,13 +36,12 @@ def locate_sensor(points: Points, normals: Floats, origin: Points | None, stated
     # Strays must not set the extent.
     extent = float(np.sqrt(np.mean(np.minimum(distances, 5 * np.median(distances)) ** 2))) or 1.0
     points = (points - centroid) / extent
-    outwards = normals * np.sign(np.sum(normals * (points - points.mean(0)), 1))[:, None]
+    outwards = np.sign(np.sum(normals * (points - points.mean(0)), 1))  # for each normal, 1 if it points out
 
     def misfit(places: Points) -> Points:
         scores = np.empty(len(places))
-        launch(_misfit, len(places), points, normals, places, scores, grain=32)
-        bulge = np.sign(places @ outwards.T - np.sum(outwards * points, 1)).mean(1)
-        return np.asarray(scores + _BULGE_COST * bulge.clip(-_MOST_BULGE, _MOST_BULGE))
+        launch(_misfit, len(places), points, normals, outwards, places, scores, grain=16)
+        return scores
 
     places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])
     if origin is None:
@@ -78,20 +77,23 @@ def cube_pixel(ray: Vector, pixels: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _misfit(first: int, last: int, points: Points, normals: Floats, places: Points, scores: Points) -> None:
-    """The share of points hidden plus the share seen edge-on, with a slight preference for near places."""
+def _misfit(
+    first: int, last: int, points: Points, normals: Floats, outwards: Points, places: Points, scores: Points
+) -> None:
+    """The share of points hidden plus the share seen edge-on, and a little for being far or seeing a bulge."""
     nearest = np.empty(6 * _PIXELS**2)
     pixels, ranges = np.empty(len(points), np.int64), np.empty(len(points))
     for k in range(first, last):
         nearest[:] = 1e30
-        total = 0.0
+        total, bulge = 0.0, 0.0
         for i in range(len(points)):
             ray = points[i, 0] - places[k, 0], points[i, 1] - places[k, 1], points[i, 2] - places[k, 2]
             ranges[i] = math.sqrt(dot(ray, ray)) + 1e-9
-            total += abs(dot(ray, (normals[i, 0], normals[i, 1], normals[i, 2]))) < 0.2 * ranges[i]
+            away = dot(ray, row_of(normals, i))
+            total, bulge = total + (abs(away) < 0.2 * ranges[i]), bulge + outwards[i] * ((away < 0) - (away > 0))
             face, row, column = cube_pixel(ray, _PIXELS)
             pixel = (face * _PIXELS + row) * _PIXELS + column
             pixels[i], nearest[pixel] = pixel, min(nearest[pixel], ranges[i])
         for i in range(len(points)):
             total += (ranges[i] * (1 - 6 / _PIXELS) - nearest[pixels[i]] > 0.08) + 0.03 * math.log(ranges[i])
-        scores[k] = total / len(points)
+        scores[k] = total / len(points) + _BULGE_COST * min(max(bulge / len(points), -_MOST_BULGE), _MOST_BULGE)

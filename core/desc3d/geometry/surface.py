@@ -1,14 +1,14 @@
 """Nearest points and their normals, callable from kernels."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from desc3d.compute import kernel, launch
+from desc3d.geometry.arrays import Floats, Indices, Points
 from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, number_cells, slot_of
-from desc3d.geometry.cloud import Floats, Indices, Points
-from desc3d.geometry.vectors import Vector, add, central_moments, dot, extreme_axis
+from desc3d.geometry.vectors import Vector, add, add_products, central_moments, dot, extreme_axis, row_of
 
 _FEWEST = 4
 # Loops over a cell are padded to a multiple of this, so that they run in whole vectors.
@@ -51,21 +51,6 @@ def with_normals(surface: Surface) -> Surface:
 
 
 @kernel
-def row_of(vectors: Points, row: int) -> Vector:
-    return vectors[row, 0], vectors[row, 1], vectors[row, 2]
-
-
-@kernel
-def turned(pose: Points, v: Vector) -> Vector:
-    return dot(row_of(pose, 0), v), dot(row_of(pose, 1), v), dot(row_of(pose, 2), v)
-
-
-@kernel
-def placed(pose: Points, point: Vector) -> Vector:
-    return add(turned(pose, point), (pose[0, 3], pose[1, 3], pose[2, 3]), 1.0)
-
-
-@kernel
 def _block(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vector]:
     """The key of a place's cell, the key's steps to the nearer neighbour along each axis, and their squared gaps."""
     x, y, z = place[0] / cell, place[1] / cell, place[2] / cell
@@ -97,8 +82,9 @@ def nearest(surface: Surface, place: Vector, reach: float) -> int:
 def fit_normal(surface: Surface, own: int) -> None:
     columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.reach**2
     key, steps, gaps = _block(row_of(surface.points, own), surface.cell)
-    zero, one, inverse = np.float32(0), np.float32(1), np.float32(1 / limit)
-    count = total = sx = sy = sz = xx = xy = xz = yy = yz = zz = zero
+    zero: Any = np.float32(0)  # sums in float32 fill twice as many lanes
+    one, inverse = np.float32(1), np.float32(1 / limit)
+    count, total, sums, products = zero, zero, (zero, zero, zero), (zero, zero, zero, zero, zero, zero)
     own_x, own_y, own_z = columns[0, own], columns[1, own], columns[2, own]
     for corner in range(8):
         i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
@@ -108,36 +94,18 @@ def fit_normal(surface: Surface, own: int) -> None:
                 first, size = np.uint64(firsts[cell]), firsts[cell + 1] - firsts[cell]
                 for step in range(np.uint64((size + _RUN - 1) // _RUN * _RUN)):
                     row = first + step
-                    x, y, z = columns[0, row] - own_x, columns[1, row] - own_y, columns[2, row] - own_z
-                    weight = one - (x * x + y * y + z * z) * inverse
+                    offset = columns[0, row] - own_x, columns[1, row] - own_y, columns[2, row] - own_z
+                    weight = one - dot(offset, offset) * inverse
                     weight = weight if (weight > zero) & (step < np.uint64(size)) else zero
-                    wx, wy, wz = weight * x, weight * y, weight * z
-                    count, total, sx, sy, sz = (
-                        count + np.float32(weight > zero),
-                        total + weight,
-                        sx + wx,
-                        sy + wy,
-                        sz + wz,
-                    )
-                    xx, xy, xz, yy, yz, zz = (
-                        xx + wx * x,
-                        xy + wx * y,
-                        xz + wx * z,
-                        yy + wy * y,
-                        yz + wy * z,
-                        zz + wz * z,
-                    )
+                    count, total = count + np.float32(weight > zero), total + weight
+                    sums, products = add(sums, offset, weight), add_products(products, offset, weight)
     surface.bends[own] = 0
     if count >= _FEWEST:
-        products = np.float64(xx), np.float64(xy), np.float64(xz), np.float64(yy), np.float64(yz), np.float64(zz)
-        a, b, c, d, e, f = scatter = central_moments(
-            np.float64(total), (np.float64(sx), np.float64(sy), np.float64(sz)), products
-        )
+        xx, xy, xz, yy, yz, zz = scatter = central_moments(np.float64(total), sums, products)
         n = extreme_axis(scatter, False)
+        along = dot(n, (dot(n, (xx, xy, xz)), dot(n, (xy, yy, yz)), dot(n, (xz, yz, zz))))
         surface.normals[own, 0], surface.normals[own, 1], surface.normals[own, 2] = n
-        surface.bends[own] = max(dot(n, (dot(n, (a, b, c)), dot(n, (b, d, e)), dot(n, (c, e, f)))), 0.0) / max(
-            a + d + f, 1e-30
-        )
+        surface.bends[own] = max(along, 0.0) / max(xx + yy + zz, 1e-30)
 
 
 @kernel

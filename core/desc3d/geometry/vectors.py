@@ -6,10 +6,12 @@ A vector is a tuple (x, y, z) and a matrix a tuple (xx, xy, xz, yy, yz, zz), so 
 import math
 
 from desc3d.compute import kernel
-from desc3d.geometry.cloud import Floats
+from desc3d.geometry.arrays import Floats, Points
 
 Vector = tuple[float, float, float]
 Symmetric = tuple[float, float, float, float, float, float]
+# Where each entry of the (3, 3) matrix is in that tuple.
+SYMMETRIC = ((0, 1, 2), (1, 3, 4), (2, 4, 5))
 
 
 @kernel
@@ -64,7 +66,7 @@ def extreme_axis(matrix: Symmetric, largest: bool) -> Vector:
 @kernel
 def central_moments(count: float, sums: Vector, products: Symmetric) -> Symmetric:
     """The scatter about the centroid, from the sums of the coordinates and of their products."""
-    x, y, z = sums
+    x, y, z = scaled(sums, 1.0)  # in float64, where the differences cancel less
     xx, xy, xz, yy, yz, zz = products
     n = max(count, 1.0)
     return xx - x * x / n, xy - x * y / n, xz - x * z / n, yy - y * y / n, yz - y * z / n, zz - z * z / n
@@ -82,6 +84,21 @@ def add_products(matrix: Symmetric, a: Vector, weight: float) -> Symmetric:
 def add(a: Vector, b: Vector, weight: float) -> Vector:
     """`a + weight b`."""
     return a[0] + weight * b[0], a[1] + weight * b[1], a[2] + weight * b[2]
+
+
+@kernel
+def row_of(vectors: Points, row: int) -> Vector:
+    return vectors[row, 0], vectors[row, 1], vectors[row, 2]
+
+
+@kernel
+def turned(pose: Points, v: Vector) -> Vector:
+    return dot(row_of(pose, 0), v), dot(row_of(pose, 1), v), dot(row_of(pose, 2), v)
+
+
+@kernel
+def placed(pose: Points, point: Vector) -> Vector:
+    return add(turned(pose, point), (pose[0, 3], pose[1, 3], pose[2, 3]), 1.0)
 
 
 @kernel

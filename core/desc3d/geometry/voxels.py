@@ -6,10 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from desc3d.compute import kernel
+from desc3d.compute import kernel, launch
 from desc3d.errors import InputError
-from desc3d.geometry.cells import cell_keys, number_cells, sorted_cells
-from desc3d.geometry.cloud import Cloud, Indices, Points
+from desc3d.geometry.arrays import Indices, Points
+from desc3d.geometry.cells import cell_keys, cell_of, key_of, number_cells, sorted_cells
+from desc3d.geometry.cloud import Cloud
+from desc3d.geometry.vectors import (
+    SYMMETRIC,
+    Symmetric,
+    Vector,
+    add,
+    add_products,
+    central_moments,
+    dot,
+    row_of,
+    scaled,
+)
+from desc3d.threads import side_by_side
+
+# A centre, and axes as columns.
+Frame = tuple[Points, Points]
 
 # A cloud is taken to hold this many voxels, and a support radius to span this many of them.
 _VOXELS_PER_CLOUD = 4500
@@ -46,27 +62,42 @@ def _means(points: Points, voxel: Indices, voxels: int) -> tuple[Points, Indices
     return sums, counts
 
 
-def thin(points: Points, size: float, upright: Points) -> tuple[Points, Indices]:
-    """As `voxel_centroids`, on a grid that moves with the cloud. `upright` is the same points in their `own_frame`."""
-    return _centroids(points, own_keys(upright, size))[:2]
+def thin(points: Points, size: float, frame: Frame) -> tuple[Points, Indices]:
+    """As `voxel_centroids`, on a grid in the cloud's `own_frame`, which moves with it."""
+    return _centroids(points, own_keys(points, size, frame))[:2]
 
 
 def representatives(points: Points, size: float) -> tuple[Indices, Points]:
     """For each voxel of `thin`, the row of the point nearest its centroid, and that centroid."""
-    centre, axes = own_frame(points)
-    centroids, _, voxel = _centroids(points, own_keys(in_frame(points, centre, axes), size))
+    centre, _ = frame = own_frame(points)
+    centroids, _, voxel = _centroids(points, own_keys(points, size, frame))
     # Two points are equally far from their centroid. Moving it a little inwards breaks the tie alike in any pose.
-    gaps = np.square(points - (centroids + 1e-5 * (centre - centroids))[voxel]).sum(1)
-    least, rows = np.full(len(centroids), np.inf), np.empty(len(centroids), np.int64)
-    np.minimum.at(least, voxel, gaps)
-    nearest = np.flatnonzero(gaps == least[voxel])
-    rows[voxel[nearest]] = nearest
-    return rows, centroids
+    return _nearest_in_each(points, voxel, centroids + 1e-5 * (centre - centroids)), centroids
 
 
-def own_keys(upright: Points, size: float) -> Indices:
-    # With a voxel's middle at the centre, the grid does not depend on the signs of the axes.
-    return cell_keys(upright + size / 2, size)
+@kernel
+def _nearest_in_each(points: Points, voxel: Indices, places: Points) -> Indices:
+    least, rows = np.full(len(places), np.inf), np.zeros(len(places), np.int64)
+    for i in range(len(points)):
+        offset = add(row_of(points, i), row_of(places, voxel[i]), -1.0)
+        if dot(offset, offset) <= least[voxel[i]]:
+            least[voxel[i]], rows[voxel[i]] = dot(offset, offset), i
+    return rows
+
+
+def own_keys(points: Points, size: float, frame: Frame) -> Indices:
+    """Each point's voxel, on a grid along the frame's axes."""
+    keys = np.empty(len(points), np.int64)
+    launch(_own_keys, len(points), points, *frame, float(size), keys, grain=2**16)
+    return keys
+
+
+@kernel
+def _own_keys(first: int, last: int, points: Points, centre: Points, axes: Points, size: float, keys: Indices) -> None:
+    for i in range(first, last):
+        x, y, z = scaled(_in_frame(row_of(points, i), centre, axes), 1 / size)
+        # With a voxel's middle at the centre, the grid does not depend on the signs of the axes.
+        keys[i] = key_of(cell_of(x + 0.5), cell_of(y + 0.5), cell_of(z + 0.5))
 
 
 def median(values: Points) -> float:
@@ -95,13 +126,21 @@ def without_pile(points: Points) -> Points:
     return np.vstack([points[(points != pile).any(1)], pile])
 
 
-def own_frame(points: Points) -> tuple[Points, Points]:
+def own_frame(points: Points) -> Frame:
     """The centroid and principal axes, strays aside, of points whose median is near the origin."""
     squares = np.einsum("ij,ij->i", points, points)
-    limit = _STRAY**2 * median(squares)
-    bulk = points if squares.max() <= limit else points[squares <= limit]
-    centre = np.ones(len(bulk)) @ bulk / len(bulk)
-    return centre, np.ascontiguousarray(np.linalg.eigh(bulk.T @ bulk / len(bulk) - np.outer(centre, centre))[1])
+    centre, scatter = _moments_within(points, squares, _STRAY**2 * median(squares))
+    return np.array(centre), np.ascontiguousarray(np.linalg.eigh(np.array(scatter).take(SYMMETRIC))[1])
+
+
+@kernel
+def _moments_within(points: Points, squares: Points, limit: float) -> tuple[Vector, Symmetric]:
+    count, sums, products = 0.0, (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for i in range(len(points)):
+        if squares[i] <= limit:
+            point = row_of(points, i)
+            count, sums, products = count + 1, add(sums, point, 1.0), add_products(products, point, 1.0)
+    return scaled(sums, 1 / count), central_moments(count, sums, products)
 
 
 @kernel
@@ -109,10 +148,14 @@ def in_frame(points: Points, centre: Points, axes: Points) -> Points:
     """`(points - centre) @ axes`. NumPy is slow along an axis of 3."""
     result = np.empty((len(points), 3))
     for i in range(len(points)):
-        x, y, z = points[i, 0] - centre[0], points[i, 1] - centre[1], points[i, 2] - centre[2]
-        for axis in range(3):
-            result[i, axis] = x * axes[0, axis] + y * axes[1, axis] + z * axes[2, axis]
+        result[i, 0], result[i, 1], result[i, 2] = _in_frame(row_of(points, i), centre, axes)
     return result
+
+
+@kernel
+def _in_frame(point: Vector, centre: Points, axes: Points) -> Vector:
+    x, y, z = point[0] - centre[0], point[1] - centre[1], point[2] - centre[2]
+    return add(add(scaled(row_of(axes, 0), x), row_of(axes, 1), y), row_of(axes, 2), z)
 
 
 @kernel
@@ -144,7 +187,7 @@ def lightened(cloud: Cloud) -> Cloud:
 
 def pair_radius(one: Cloud, other: Cloud) -> float:
     """As `pick_radius`, but for a piece and a map it suits the piece, as far as the map's points are close enough."""
-    sizes = _natural_voxel(one), _natural_voxel(other)
+    sizes = side_by_side(_natural_voxel, [one, other])
     voxel = math.sqrt(sizes[0] * sizes[1])
     if voxel > _LEEWAY * min(sizes):
         finest = voxel_for((one if sizes[0] > sizes[1] else other).points, _VOXELS_PER_MAP, most=0.7)

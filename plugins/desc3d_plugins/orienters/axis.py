@@ -15,6 +15,7 @@ from desc3d.geometry import (
     Patches,
     Vector,
     add,
+    add_products,
     central_moments,
     dot,
     extreme_axis,
@@ -59,16 +60,17 @@ def _frames(first: int, last: int, near: Support, far: Support, frames: Floats, 
 def _shape(found: Support, k: int) -> tuple[Vector, Vector]:
     """The centroid, in units of the reach, and the thinnest direction. Points weigh (1 - distance / reach)^2."""
     offsets, starts, counts, reach = found
-    total = sx = sy = sz = xx = xy = xz = yy = yz = zz = np.float32(0)
-    inverse = np.float32(1 / reach)
+    zero: Any = np.float32(0)  # sums in float32 fill twice as many lanes
+    total, sums, products, inverse = (
+        zero,
+        (zero, zero, zero),
+        (zero, zero, zero, zero, zero, zero),
+        np.float32(1 / reach),
+    )
     for i in range(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
-        x, y, z = offsets[0, i], offsets[1, i], offsets[2, i]
-        weight = np.float32(1) - inverse * np.float32(math.sqrt(x * x + y * y + z * z))
+        offset = offsets[0, i], offsets[1, i], offsets[2, i]
+        weight: Any = np.float32(1) - inverse * np.float32(math.sqrt(dot(offset, offset)))
         weight *= weight
-        wx, wy, wz = weight * x, weight * y, weight * z
-        total, sx, sy, sz = total + weight, sx + wx, sy + wy, sz + wz
-        xx, xy, xz, yy, yz, zz = xx + wx * x, xy + wx * y, xz + wx * z, yy + wy * y, yz + wy * z, zz + wz * z
-    share: Any = 1 / max(float(total), 1e-12)
-    mean = sx * share, sy * share, sz * share
-    products = xx * share, xy * share, xz * share, yy * share, yz * share, zz * share
-    return scaled(mean, 1 / reach), extreme_axis(central_moments(1.0, mean, products), False)
+        total, sums, products = total + weight, add(sums, offset, weight), add_products(products, offset, weight)
+    mass = max(np.float64(total), 1e-12)
+    return scaled(sums, 1 / (mass * reach)), extreme_axis(central_moments(mass, sums, products), False)

@@ -48,7 +48,7 @@ class Consensus(Solver):
         axes = [self.config.axes * frames[:, :, 2] for frames in (matches.source_frames, matches.target_frames)]
         columns = np.ascontiguousarray(np.hstack([matches.source, matches.target, *axes]).T, np.float32)
         compatible = np.zeros((size, -(-size // 64)), np.uint64)
-        launch(_compatible, size, columns, tolerance, compatible, grain=1024)
+        launch(_compatible, size, columns, tolerance, compatible, grain=256)
         sizes, moments = _grow_sets(compatible, columns, min(self.config.seeds, size))
         best = np.argsort(-sizes, kind="stable")[: min(_SETS_PER_POSE * count, np.count_nonzero(sizes >= 3))]
         moments = moments[best]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from desc3d.interfaces import (
     Settings,
     Verdict,
 )
+from desc3d.threads import side_by_side
 from desc3d_plugins.solvers.cascade.candidates import SAME, Candidates, promising
 from desc3d_plugins.solvers.cascade.evidence import SNUG, TOUCHES, piercing
 from desc3d_plugins.solvers.cascade.judge import Judge, Lesson
@@ -82,8 +84,11 @@ class Cascade(Consensus, LearnedSolver):
 
     def schedule(self, source: Scan, target: Scan) -> Iterator[Pass]:
         for step in self.config.steps:
-            key, choose = (keypoints, step.voxel, step.share), partial(keypoints, voxel=step.voxel, share=step.share)
-            yield Pass(source.derived(key, choose), target.derived(key, choose), step.zoom)
+            choose = partial(keypoints, voxel=step.voxel, share=step.share)
+            ours, theirs = side_by_side(
+                methodcaller("derived", (keypoints, step.voxel, step.share), choose), [source, target]
+            )
+            yield Pass(ours, theirs, step.zoom)
 
     def passes(self, source: Scan, target: Scan) -> Iterator[Pass] | None:
         return self.schedule(source, target) if self.judge.fitted else None

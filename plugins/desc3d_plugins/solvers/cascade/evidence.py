@@ -42,7 +42,7 @@ def contacts(source: Scan, target: Scan, poses: Points, sighted: bool) -> Points
     surfaces, sights = [outline(scan) for scan in scans], [sight(scan) if sighted else BLIND for scan in scans]
     for side, moves in enumerate((poses, np.linalg.inv(poses))):
         launch(
-            _contacts, len(poses), surfaces[side], surfaces[1 - side], sights[1 - side], moves, counts[side], grain=4
+            _contacts, len(poses), surfaces[side], surfaces[1 - side], sights[1 - side], moves, counts[side], grain=2
         )
     return counts
 

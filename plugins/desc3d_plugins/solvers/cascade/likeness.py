@@ -55,9 +55,11 @@ class Likeness:
     def of(self, poses: Points) -> Points:
         """(H, COLUMNS) sums for each pose, which add up over several looks."""
         sums, matches = np.zeros((len(poses), COLUMNS)), self.matches
-        _agreement(np.ascontiguousarray(matches.source), np.ascontiguousarray(matches.target), poses, sums)
+        launch(
+            _agreement, len(poses), *map(np.ascontiguousarray, (matches.source, matches.target)), poses, sums, grain=16
+        )
         sides = self.look.source.places, self._keypoints, self.ours, self.theirs, self.our_crowds, self.their_crowds
-        launch(_neighbours, len(poses), *sides, poses, sums, grain=16)
+        launch(_neighbours, len(poses), *sides, poses, sums, grain=4)
         return sums
 
 
@@ -68,10 +70,10 @@ def _nearest(ours: Tensor, theirs: Tensor) -> tuple[np.ndarray, Floats]:
 
 
 @kernel
-def _agreement(source: Points, target: Points, poses: Points, sums: Points) -> None:
+def _agreement(first: int, last: int, source: Points, target: Points, poses: Points, sums: Points) -> None:
     """Columns 0 to 3: the matches that agree, softly counted; the leading ones; their places; all matches."""
     agreeing = np.empty_like(source)
-    for h in range(len(poses)):
+    for h in range(first, last):
         pose, count = poses[h], 0
         for i in range(len(source)):
             x, y, z = placed(pose, row_of(source, i))

@@ -27,13 +27,13 @@ def thread_count() -> int:
 
 
 @contextmanager
-def own_threads() -> Iterator[None]:
+def own_threads(count: int | None = None) -> Iterator[None]:
     """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `side_by_side`.
 
     torch's threads spin while they wait for each other, which beside a busy process took up to 30 times as long. Ours
-    sleep.
+    sleep. With a `count`, there are that many in all.
     """
-    with _limited(thread_count(), 1):
+    with _limited(count or thread_count(), 1):
         yield
 
 
@@ -47,29 +47,6 @@ def _limited(budget: int, for_torch: int) -> Iterator[None]:
             yield
     finally:
         _this_thread.budget = before
-
-
-@contextmanager
-def without_spinning() -> Iterator[None]:
-    """For work that needs torch's own threads, such as a backward pass: they sleep while they wait.
-
-    GNU OpenMP reads its wait policy only when it is loaded, but stops spinning whenever it has more threads than
-    cores. So a second set of them is parked for the while. NumPy's BLAS, which spins too, gets one thread.
-    """
-    done = threading.Event()
-
-    def park() -> None:
-        torch.ones(2**20)  # large enough to start them
-        done.wait()
-
-    parker = threading.Thread(target=park, daemon=True)
-    parker.start()
-    try:
-        with ThreadpoolController().select(threading_layer="pthreads").limit(limits=1):
-            yield
-    finally:
-        done.set()
-        parker.join()
 
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -53,6 +53,12 @@ def wigner(degree: int, alpha: Array, beta: Array, gamma: Array) -> Array:
     return about_z(degree, alpha) @ about_y(degree, beta) @ about_z(degree, gamma)
 
 
+def on_sphere(degree: int, bandwidth: int) -> Array:
+    """(beta, alpha, 2l+1): `wigner`'s column n = 0 on the sphere's grid, which is the spherical harmonics."""
+    beta, alpha = grid_angles(bandwidth)
+    return np.asarray(np.einsum("amk,bk->bam", about_z(degree, alpha), about_y(degree, beta)[..., degree]))
+
+
 @cache
 def generators(degree: int) -> Array:
     """(3, 2l+1, 2l+1): the derivative of D at the identity, about x, y and z."""
@@ -94,10 +100,7 @@ def wigner_matrices(rotations: Tensor, bandwidth: int) -> list[Tensor]:
 @cache
 def _coupling(degree: int) -> Array:
     """(3(2l-1), 2l+1) Clebsch-Gordan matrix, by integrating products of three harmonics."""
-    beta, alpha = grid_angles(degree + 1)
-    lower, first, upper = (
-        wigner(each, alpha, beta[:, None], np.zeros(1))[..., each] for each in (degree - 1, 1, degree)
-    )
+    lower, first, upper = (on_sphere(each, degree + 1) for each in (degree - 1, 1, degree))
     coupling = np.einsum("b,bai,baj,bak->ijk", row_weights(degree + 1), lower, first, upper)
     coupling = coupling.reshape(-1, 2 * degree + 1)
     return np.asarray(coupling / np.linalg.norm(coupling, axis=0))

@@ -5,7 +5,7 @@ sphere a block has the one column n = 0. With the signals last, every step is a 
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from desc3d.harmonics.rotations import (
     Array,
     about_y,
     grid_angles,
+    on_sphere,
     row_weights,
     wigner,
     wigner_matrices,
@@ -56,7 +57,7 @@ class Tables(nn.Module):
     """A module with constant tables, which follow it across devices but are not saved with its weights."""
 
     def keep(self, name: str, table: Array) -> None:
-        self.register_buffer(name, torch.tensor(table, dtype=torch.float32).contiguous(), persistent=False)
+        self.register_buffer(name, torch.as_tensor(np.array(table, np.float32, order="C")), persistent=False)
 
 
 class SphereTransform(Tables):
@@ -66,13 +67,9 @@ class SphereTransform(Tables):
 
     def __init__(self, bandwidth: int, grid_bandwidth: int) -> None:
         super().__init__()
-        beta, alpha = grid_angles(grid_bandwidth)
-        basis = [
-            np.sqrt(2 * degree + 1) * wigner(degree, alpha, beta[:, None], np.zeros(1))[..., degree]
-            for degree in range(bandwidth)
-        ]
-        weights = row_weights(grid_bandwidth)[:, None, None] / len(alpha)
-        self.keep("analysis", (np.concatenate(basis, -1) * weights).reshape(len(alpha) ** 2, -1).T)
+        basis = [np.sqrt(2 * degree + 1) * on_sphere(degree, grid_bandwidth) for degree in range(bandwidth)]
+        weights = row_weights(grid_bandwidth)[:, None, None] / (2 * grid_bandwidth)
+        self.keep("analysis", (np.concatenate(basis, -1) * weights).reshape(-1, bandwidth**2).T)
 
     def analyse(self, signals: Tensor) -> Tensor:
         """(signals, beta, alpha) -> (bandwidth^2, signals)."""
@@ -189,6 +186,7 @@ def sampled_basis(bandwidth: int, grid_bandwidth: int) -> Array:
     return np.concatenate([block.reshape(*block.shape[:3], -1) for block in blocks], -1)
 
 
+@lru_cache(maxsize=2)
 def _beta_step(bandwidth: int, grid_bandwidth: int) -> tuple[Array, Array]:
     """The (n, m, slots, 2 beta) table, and the (n, m, slots) row of the spectrum that fills each slot, or -1.
 

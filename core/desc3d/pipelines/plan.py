@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import combinations, permutations
 from typing import Any
 
@@ -68,6 +69,12 @@ def part_for(use: Use, kinds: Sequence[str], source: str, *place: str | int) -> 
     return Part(entry, component, validated(component.Config, use.parameters, source, *place, use.name))
 
 
+@lru_cache(maxsize=256)
+def _offered(entry: registry.Entry) -> Part:
+    """At its defaults. Trying every combination of the components asks for these a million times."""
+    return part_for(Use.of(entry.name), (*STAGE_KINDS, "loss", "detector", "solver"), entry.origin)
+
+
 def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, optional: Collection[str] = ()) -> Plan:
     """Check and wire a spec. `source` names it in errors.
 
@@ -76,14 +83,14 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     """
     written = [part_for(use, STAGE_KINDS, source, "stages", index) for index, use in enumerate(spec.stages)]
     losses = [part_for(Use.of(*loss), ["loss"], source, "losses") for loss in spec.losses.items()]
-    added = _missing(written + losses, source) if fill else []
+    added = _missing(written + losses) if fill else []
     brought = {part.kind: part.use for part in added if part.kind in ("detector", "solver")}
     # A loss on descriptors alone is brought only for stages that no other loss would train.
     general = [part for part in added if part.kind == "loss" and part.component.reads == ("descriptors",)]
     losses += [part for part in added if part.kind == "loss" and part not in general]
     added = [part for part in added if part.kind in STAGE_KINDS]
     orders = _orders(written, added) if ordered else _orders([], written + added)
-    stages, losses, flow = _first_that_fits(_with_fallbacks(list(orders)), losses, source, optional)
+    stages, losses, flow = _first_that_fits(_with_fallbacks(orders), losses, source, optional)
     if general and (not losses or (not ordered and _leaves_untrained(stages, losses, flow))):
         losses.append(replace(general[0], wiring=general[0].component.wire(general[0].config, flow)))
 
@@ -137,7 +144,7 @@ def _needs(losses: list[Part], flow: Flow, source: str) -> Needs:
     return next(iter(wanted), Needs.PATCHES)
 
 
-def _missing(named: list[Part], source: str) -> list[Part]:
+def _missing(named: list[Part]) -> list[Part]:
     """What the named components bring, then the default representation and loss if there is none in their role."""
     # The earlier a stage runs, the more say it has, however the names were ordered.
     parts = sorted(named, key=lambda part: (registry.KINDS.index(part.kind), part.name))
@@ -145,7 +152,7 @@ def _missing(named: list[Part], source: str) -> list[Part]:
     def offer(name: str) -> None:
         if any(name == other.name for other in parts):
             return
-        part = part_for(Use.of(name), (*STAGE_KINDS, "loss", "detector", "solver"), source)
+        part = _offered(registry.find(name))
         if not any(same_role(part, other) for other in parts):
             parts.append(part)
 
@@ -185,40 +192,45 @@ def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:
             # An orienter turns the finished code where it can, otherwise the patch, and failing that an earlier code.
             others = candidates[0][:orienter] + candidates[0][orienter + 1 :]
             candidates += [[*others[:i], order[orienter], *others[i:]] for i in (0, *range(orienter - 1, 0, -1))]
-        yield from (each for each in candidates if [id(part) for part in each if id(part) in written] == written)
+        for each in candidates:
+            if not written or [id(part) for part in each if id(part) in written] == written:
+                yield each
 
 
-def _with_fallbacks(orders: list[list[Part]]) -> Iterator[list[Part]]:
+def _with_fallbacks(first: Iterator[list[Part]]) -> Iterator[list[Part]]:
     """The orders as they are, then with the `fallback` of one stage, then with those of two."""
-    others = {}
+    orders, others = [], {}
+    for order in first:
+        orders.append(order)
+        yield order
     for part in orders[0]:
         given = part.config.model_dump(exclude_unset=True)
         if part.component.fallback.keys() - given.keys():
             others[id(part)] = replace(part, config=part.component.Config(**{**part.component.fallback, **given}))
-    for changed in (chosen for count in range(3) for chosen in combinations(others, count)):
-        yield from ([others[id(part)] if id(part) in changed else part for part in order] for order in orders)
+    for changed in (chosen for count in (1, 2) for chosen in combinations(others, count)):
+        for order in orders:
+            yield [others[id(part)] if id(part) in changed else part for part in order]
 
 
 def _first_that_fits(
     orders: Iterable[list[Part]], losses: list[Part], source: str, optional: Collection[str]
 ) -> tuple[list[Part], list[Part], Flow]:
     refusals = []
-    # Orders share their beginnings, and each beginning is wired once. None marks one that does not fit.
-    known: dict[tuple[int, ...], tuple[list[Part], Flow] | None] = {}
+    # Orders share their beginnings, so each is wired once, in a tree. None marks one that does not fit.
+    tree: dict[int, Any] = {}
     for order in orders:
-        flow, placed, begun = Flow(), list[Part](), tuple[int, ...]()
+        placed, flow, branches = list[Part](), Flow(), tree
         for part in order + losses:
-            begun += (id(part),)
-            if begun not in known:
+            if id(part) not in branches:
                 try:
                     wiring = part.component.wire(part.config, flow)
-                    known[begun] = [*placed, replace(part, wiring=wiring)], wiring.after(flow)
+                    branches[id(part)] = [*placed, replace(part, wiring=wiring)], wiring.after(flow), {}
                 except MismatchError as error:
-                    known[begun] = (placed, flow) if part.name in optional else None
-                    refusals += [] if part.name in optional else [(placed, part, flow, error)]
-            if (state := known[begun]) is None:
+                    branches[id(part)] = (placed, flow, {}) if part.name in optional else None
+                    refusals += [] if part.name in optional else [(placed, part, flow, str(error))]
+            if (state := branches[id(part)]) is None:
                 break
-            placed, flow = state
+            placed, flow, branches = state
         else:
             return placed[: len(order)], placed[len(order) :], flow
     # The order that placed the most stages, orienters aside, is the one that was meant.

@@ -14,6 +14,7 @@ from desc3d.interfaces import Dataset, LearnedSolver
 from desc3d.pipelines import Pipeline
 from desc3d.progress import map_with_progress
 from desc3d.team import Team
+from desc3d.threads import own_threads
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
@@ -43,7 +44,8 @@ def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar:
         return solver.study(source, target, looks, truth, rng)
 
     pipeline.eval()
-    studies = team.gathered(map_with_progress(study, team.share(range(count)), bar, "fitting the solver"))
+    with own_threads(None if all(dataset.thread_safe for dataset in datasets) else 1):
+        studies = team.gathered(map_with_progress(study, team.share(range(count)), bar, "fitting the solver"))
     if team.leads:
         solver.fit(studies, seed)
 

@@ -13,6 +13,7 @@ import torch
 from filelock import FileLock, Timeout
 from rich.progress import Progress
 from tensorboardX import SummaryWriter
+from threadpoolctl import ThreadpoolController
 
 from desc3d.datasets import Data, dataset_name, open_dataset, survey
 from desc3d.devices import on_best_device
@@ -26,12 +27,13 @@ from desc3d.pipelines.plan import resolve
 from desc3d.pipelines.spec import validated
 from desc3d.progress import progress_bar
 from desc3d.team import Team
-from desc3d.threads import keep_freed_memory, without_spinning
+from desc3d.threads import keep_freed_memory
 from desc3d.training.cases import fit_solver
 from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
 from desc3d.training.sampling import Sampler
+from desc3d.training.waiting import Waiting
 
 _CHECKPOINT_SECONDS = 15
 _VALIDATION_BATCHES = 6
@@ -90,7 +92,7 @@ def train(
         "initial weights": learner.fingerprint(),
     }
     run = Run(out.with_suffix(".run"), identity, team)
-    with _locked(run.folder) if team.leads else nullcontext(), progress_bar(progress) as bar:
+    with _locked(run.folder) if team.leads else nullcontext(), progress_bar(progress) as bar, _quiet_blas():
         bar.console.print(f"Training from {'its' if fine_tune else 'fresh'} weights on {', '.join(contents)}.")
         optimiser = Optimiser(learner, team)
         team.wait()
@@ -152,18 +154,20 @@ def _take_steps(
     saved = time.monotonic()
     keep_freed_memory()
     log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10, write_to_disk=run.team.leads)
-    with closing(log), without_spinning():
+    with closing(log), Waiting() as waiting:
         task = bar.add_task("training", total=settings.steps, completed=run.step)
         if run.step:
             bar.console.print(f"Resuming at step {run.step}.")
         while run.step < settings.steps:
             with _seeded(learner, run.step, run.team.rank):
-                terms = learner.train().objective(training.batch(run.step))
-                loss = torch.stack(list(terms.values())).sum()
-                mean = loss.detach().clone()
-                run.team.average([mean])  # so that all stop together
-                _check_finite(mean.item(), run)
-                optimiser.step(loss, run.step)
+                batch = training.batch(run.step)
+                with waiting.step():
+                    terms = learner.train().objective(batch)
+                    loss = torch.stack(list(terms.values())).sum()
+                    mean = loss.detach().clone()
+                    run.team.average([mean])  # so that all stop together
+                    _check_finite(mean.item(), run)
+                    optimiser.step(loss, run.step)
             run.step += 1
             for name, term in terms.items():
                 log.add_scalar(f"training/{name}", term.item(), run.step)
@@ -214,6 +218,11 @@ def _seeded(learner: Pipeline, step: int, rank: int = 0) -> Iterator[None]:
         for gpu in gpus:
             torch.cuda.default_generators[gpu.index].manual_seed(seed)
         yield
+
+
+def _quiet_blas() -> Any:
+    """NumPy's BLAS gets one thread for the while, since its others would spin on the cores that training needs."""
+    return ThreadpoolController().select(threading_layer="pthreads").limit(limits=1)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Batches for training. Each depends on the seed and its step alone, so a resumed run sees the same ones."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,11 +12,12 @@ from desc3d.errors import InputError
 from desc3d.geometry import Patches
 from desc3d.interfaces import Batch, Dataset, Needs, Scene
 from desc3d.pipelines.plan import Plan
+from desc3d.threads import side_by_side, thread_count
 from desc3d.training.examples import Example, make_example
 
 # Preparing scans is slow and holding all of them is big, so batches draw on a window that slides along
 # an endless list of examples. It moves on by one for every `train.draws` keypoints.
-_WINDOW = 48
+_WINDOW, _AHEAD = 48, 4
 # Every tenth scene is held out for validation; of a few scenes, every tenth scan.
 _HELD_OUT = 10
 # Places closer than this, in support radii, count as the same and never as negatives.
@@ -36,7 +38,8 @@ class Sampler:
         self.device = device
         self.held_out = held_out
         self.rank = 0 if held_out else rank
-        self._example = lru_cache(maxsize=2 * _WINDOW)(self._make_example)
+        self._cached = lru_cache(maxsize=2 * _WINDOW)(self._make_example)
+        self._prepared = 0
 
     def batch(self, step: int) -> Batch:
         rng = self._rng(0, step)
@@ -70,6 +73,14 @@ class Sampler:
 
     def _rng(self, stream: int, index: int) -> np.random.Generator:
         return np.random.default_rng([self.plan.spec.train.seed, int(self.held_out) + 2 * self.rank, stream, index])
+
+    def _example(self, index: int) -> Example:
+        """Examples are wanted roughly in order, so the next few are made beside a new one."""
+        if index >= self._prepared and all(dataset.thread_safe for dataset in self.datasets):
+            self._prepared = index + min(thread_count(), _AHEAD)
+            with suppress(InputError):  # it is raised again if that example is ever wanted
+                side_by_side(self._cached, range(index, self._prepared))
+        return self._cached(index)
 
     def _make_example(self, index: int) -> Example:
         rng = self._rng(1, index)

@@ -12,6 +12,8 @@ from desc3d.interfaces import Dataset, InputError, Scene
 class Arrays(Dataset):
     """An `.npz` with `points` of (shapes, N, 3), and optionally each one's `keypoint_index` rows, padded with -1."""
 
+    thread_safe = True
+
     def __init__(self, config: Dataset.Config, path: Path) -> None:
         super().__init__(config, path)
         try:

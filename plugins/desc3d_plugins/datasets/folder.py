@@ -15,6 +15,8 @@ def scans_below(folder: Path) -> list[Path]:
 class Folder(Dataset):
     """Every cloud file in a folder and its subfolders, as one scene."""
 
+    thread_safe = True
+
     def __init__(self, config: Dataset.Config, path: Path) -> None:
         super().__init__(config, path)
         self.scenes = [Scene(str(path), dict(enumerate(scans_below(path))))]

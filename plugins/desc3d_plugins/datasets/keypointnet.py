@@ -15,6 +15,7 @@ class KeypointNet(Dataset):
     """
 
     priority = 2
+    thread_safe = True
 
     def __init__(self, config: Dataset.Config, path: Path) -> None:
         super().__init__(config, path)

@@ -22,6 +22,7 @@ class ThreeDMatch(Dataset):
     """
 
     priority = 1
+    thread_safe = True
 
     def __init__(self, config: Dataset.Config, path: Path) -> None:
         super().__init__(config, path)

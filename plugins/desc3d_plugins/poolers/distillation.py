@@ -35,7 +35,7 @@ class Distillation(Pooler):
         super().__init__(config, wiring)
         self.linear = nn.Linear(2 * self.given.size, 2 * self.given.size)
         self.register_buffer("mean", torch.zeros(2 * self.given.size))
-        self.register_buffer("variance", torch.full_like(self.mean, 0.01))
+        self.register_buffer("variance", torch.full(self.mean.shape, 0.01))
 
     def forward(self, members: Tensor, scores: Tensor) -> Tensor:
         weighted = scores.sigmoid() * normalize(members.flatten(2), dim=2)

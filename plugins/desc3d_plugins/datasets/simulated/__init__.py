@@ -14,7 +14,7 @@ _MIN_POINTS = 5000
 class Simulated(Dataset):
     """Each scene is one room, with two fragments that look at the same part of it from different places."""
 
-    generated = True
+    generated = thread_safe = True
 
     class Config(Dataset.Config):
         rooms: int = Field(100_000, ge=1)

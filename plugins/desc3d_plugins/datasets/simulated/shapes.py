@@ -17,7 +17,7 @@ _MIRROR = make_pose(np.diag([-1.0, 1, 1]))
 class Shapes(Dataset):
     """Each scene is one object, sampled evenly over its whole surface."""
 
-    generated = True
+    generated = thread_safe = True
 
     class Config(Dataset.Config):
         shapes: int = Field(100_000, ge=1)

@@ -30,7 +30,7 @@ class Worlds(Dataset):
     spinning LiDAR of 16 to 64 rings, or as dense panoramas.
     """
 
-    generated = True
+    generated = thread_safe = True
 
     class Config(Dataset.Config):
         scenes: int = Field(1_000_000, ge=1)

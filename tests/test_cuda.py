@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -14,17 +15,14 @@ import pytest
 import torch
 
 import desc3d
-from desc3d import compute, devices
-from desc3d.interfaces import Batch
+from cuda_on_host import OnHost
+from desc3d import devices
+from desc3d.interfaces import Batch, Matches
 from desc3d.testing.samples import landscape, patches_of
+from desc3d_plugins.moments import moments
+from desc3d_plugins.solvers.consensus import Consensus
+from desc3d_plugins.solvers.ransac import Ransac
 
-SPECS = [
-    ["axis", "cylinder"],
-    ["flare", "spherical"],
-    ["shot", {"spherical": {"rule": "compass", "bandwidth": 4}}],
-    ["sdv-frame", {"sdv": {"side": 4}}],
-    ["normal", {"renders": {"cameras": 2, "side": 12, "depth": 1.0}}],
-]
 CPU = torch.device("cpu")
 
 
@@ -38,6 +36,42 @@ def signals(stages, device):
     return [batch["frames"], batch.valid, batch["signal"], *(p.grad for p in model.parameters() if p.grad is not None)]
 
 
+def measures(device):
+    patches = replace(patches_of(landscape(1)), device=device)
+    corners = desc3d.compose({"stages": ["saliency"], "losses": {"corners": {"joints": 1}}}).losses["corners_0"]
+    return [*moments(patches.scan, patches.centres, 0.5, device=device), corners.measure(patches)]
+
+
+def poses(device):
+    rng, source = np.random.default_rng(0), landscape(0).points[:150]
+    target = source[:, [1, 2, 0]] + rng.normal(0, 0.01, source.shape)
+    target[::2] = rng.permutation(target[::2])
+    frames = np.tile(np.eye(3, dtype=np.float32), (len(source), 1, 1))
+    matches = Matches(source, target, frames, frames[:, [1, 2, 0]], device)
+    solvers = Ransac(Ransac.Config(iterations=300)), Consensus(Consensus.Config(axes=True))
+    return [solvers[0].solve(matches, 0.25, rng), *solvers[1].propose(matches, 0.25, 4)]
+
+
+# Each job gives a list of arrays, and launches at least this many kernels.
+JOBS = {
+    "cylinder": (partial(signals, ["axis", "cylinder"]), 4),
+    "spherical": (partial(signals, ["flare", "spherical"]), 6),
+    "compass": (partial(signals, ["shot", {"spherical": {"rule": "compass", "bandwidth": 4}}]), 6),
+    "sdv": (partial(signals, ["sdv-frame", {"sdv": {"side": 4}}]), 5),
+    "renders": (partial(signals, [{"normal": {"reach": 0.5}}, {"renders": {"cameras": 2, "side": 12, "depth": 1}}]), 6),
+    "points": (partial(signals, ["none", "points"]), 4),
+    "measures": (measures, 4),
+    "solvers": (poses, 3),
+}
+
+
+def compare(job, launched, **tolerance):
+    work, kernels = JOBS[job]
+    for found, expected in zip(work(CPU), work(None), strict=True):
+        torch.testing.assert_close(found, expected, **tolerance)
+    assert len(launched) >= kernels
+
+
 def simulate():
     cuda, launched = import_module("desc3d.cuda"), set()
 
@@ -46,41 +80,39 @@ def simulate():
         kernel[2, 4](count, min(workers, 5), *cuda._each_array((shared, own), torch.Tensor.numpy))
 
     cuda._start = start
-    for stages in SPECS:
-        for found, expected in zip(signals(stages, CPU), signals(stages, None), strict=True):
-            torch.testing.assert_close(found, expected)
-    assert len(launched) == 14
+    for job in JOBS:
+        launched.clear()
+        compare(job, launched)
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    return {}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_kernels_compile_for_an_h100_and_that_code_gives_the_cpus_answers(job, monkeypatch, compiled):
+    pytest.importorskip("numba_cuda")
+    cuda, nvvm, launched, modules = import_module("desc3d.cuda"), import_module("numba.cuda.cudadrv.nvvm"), set(), []
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
+    compile_ir = nvvm.compile_ir
+    monkeypatch.setattr(nvvm, "compile_ir", lambda ir, **options: modules.append(ir) or compile_ir(ir, **options))
+
+    def start(device, kernel, count, workers, shared, own):
+        arguments = count, min(workers, 5), *cuda._each_array((shared, own), torch.Tensor.numpy)
+        launched.add(key := (kernel, tuple(map(numba.typeof, arguments))))
+        if key not in compiled:
+            ptx, _ = cuda.cuda.compile_ptx(kernel.py_func, key[1], device=False, abi="numba", cc=(9, 0))
+            assert ".entry" in ptx and "sm_90" in ptx and "NRT_" not in ptx  # that would allocate on the device
+            compiled[key] = OnHost(modules[-1])
+        compiled[key](2, 4, *arguments)
+
+    monkeypatch.setattr(cuda, "_start", start)
+    compare(job, launched, rtol=1e-3, atol=1e-4)
 
 
 def test_the_gpus_launcher_gives_the_cpus_answers_under_the_simulator():
     subprocess.run([sys.executable, __file__], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
-
-
-@pytest.mark.parametrize("stages", SPECS, ids=str)
-def test_every_kernel_compiles_for_an_h100(stages, monkeypatch):
-    pytest.importorskip("numba_cuda")
-    cuda, compiled = import_module("desc3d.cuda"), {}
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
-    launch_on = cuda.launch_on
-
-    def start(device, kernel, count, workers, shared, own):
-        if kernel not in compiled:
-            types = map(numba.typeof, (count, workers, *cuda._each_array((shared, own), torch.Tensor.numpy)))
-            compiled[kernel] = cuda.cuda.compile_ptx(
-                kernel.py_func, tuple(types), device=False, abi="numba", cc=(9, 0)
-            )[0]
-
-    def compile_and_run_here(device, body, count, arguments):
-        launch_on(device, body, count, arguments)
-        here = [each if isinstance(each, compute.Scratch) else cuda._each_array(each, np.asarray) for each in arguments]
-        compute.launch(body, count, *here)
-
-    monkeypatch.setattr(cuda, "_start", start)
-    monkeypatch.setattr(cuda, "launch_on", compile_and_run_here)
-    signals(stages, CPU)
-    assert len(compiled) >= 4
-    for ptx in compiled.values():
-        assert ".entry" in ptx and "sm_90" in ptx and "NRT_" not in ptx  # that would allocate on the device
 
 
 @pytest.fixture

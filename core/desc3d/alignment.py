@@ -132,7 +132,7 @@ def _look(pipeline: Pipeline, source: Scan, target: Scan, wanted: Pass) -> Look:
     sides = [(source, wanted.source), (target, wanted.target)]
     are_few = source is not target and all(len(places) <= _FEW for _, places in sides)
     ours, theirs = side_by_side(describe, sides) if are_few else map(describe, sides)
-    return Look(ours, theirs, pipeline.device)
+    return Look(ours, theirs, pipeline.device, pipeline.kernel_device)
 
 
 def _described(pipeline: Pipeline, scan: Scan, places: Points, zoom: float = 1.0) -> Described:

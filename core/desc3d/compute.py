@@ -1,8 +1,10 @@
 """How work reaches the hardware: devices, compiled kernels on threads, and matrix products."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -36,12 +38,24 @@ def pick_device(device: str | torch.device | None) -> torch.device:
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         chosen = torch.device(device or "cpu")
-        if chosen == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # under torchrun, each takes its own
-            chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
-        torch.zeros(1, device=chosen).cpu()
+    except (RuntimeError, TypeError):
+        raise InputError(
+            f"Unknown device '{device}'. Name cpu, cuda or, of several GPUs, one such as cuda:1."
+        ) from None
+    if chosen == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # under torchrun, each takes its own
+        chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
+    try:
+        probe = torch.zeros(1, device=chosen)
+        probe.cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"Cannot use device '{device}': {str(error).splitlines()[0]}") from error
-    return chosen
+        cause = re.split(r"\. |\n", str(error))[0].rstrip(".")  # the rest is for torch's developers
+        raise InputError(f"Cannot use device '{device}': {cause}.") from error
+    return probe.device  # with its number
+
+
+def kernel_device(place: str | torch.device | None) -> torch.device | None:
+    """The `device` to launch kernels with. They join the networks only on a GPU that was named, and not "auto"."""
+    return place if isinstance(place, torch.device) and place.type == "cuda" and find_spec("numba_cuda") else None
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -83,6 +97,11 @@ def empty(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device 
 
 def zeros(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:
     return np.zeros(shape, dtype) if device is None else empty(shape, dtype, device).zero_()
+
+
+def on_host(array: Array) -> Any:
+    """What a kernel wrote, as a NumPy array."""
+    return array.cpu().numpy() if isinstance(array, Tensor) else array
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:

@@ -13,8 +13,9 @@ from desc3d.compute import Scratch, empty
 
 cuda: Any = _cuda
 
-# Blocks are small, since a few thousand items must spread over all multiprocessors.
-_BLOCK = 32
+# Items branch differently and share no memory, so they fill warps only once each multiprocessor has this many.
+_WARPS, _WARP = 8, 32
+_FEWEST_BLOCKS = 128  # numba warns of fewer
 _SCRATCH_BYTES = 2**30
 
 
@@ -30,11 +31,12 @@ def launch_on(device: torch.device, body: Callable[..., None], count: int, argum
 
 
 def _start(device: torch.device, kernel: Any, count: int, workers: int, shared: Any, own: Any) -> None:
+    block = min(-(-workers // (_WARPS * torch.cuda.get_device_properties(device).multi_processor_count)), _WARP)
     with cuda.gpus[device.index]:
         # On torch's stream, so that it is ordered with the operations around it, and with the reuse of their memory.
         stream = cuda.external_stream(torch.cuda.current_stream(device).cuda_stream)
         arrays = _each_array((shared, own), lambda tensor: cuda.as_cuda_array(tensor, sync=False))
-        kernel[-(-workers // _BLOCK), _BLOCK, stream](count, workers, *arrays)
+        kernel[max(-(-workers // block), _FEWEST_BLOCKS), block, stream](count, workers, *arrays)
 
 
 def _uploaded(array: Any, device: torch.device) -> torch.Tensor:

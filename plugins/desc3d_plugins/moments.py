@@ -1,23 +1,27 @@
 """The first and second moments of each keypoint's neighbourhood."""
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from desc3d.compute import kernel, launch
-from desc3d.geometry import Floats, Indices, Points, Scan, add, add_products
+from desc3d.compute import empty, kernel, launch, on_host
+from desc3d.geometry import SYMMETRIC, Floats, Indices, Points, Scan, add, add_products
 
-_BLOCK = 1024
+_BLOCK, _GPU_BLOCK = 1024, 8192
 
 
-def moments(scan: Scan, places: Floats, reach: float, vectors: Floats | None = None) -> tuple[Points, Points]:
+def moments(
+    scan: Scan, places: Floats, reach: float, vectors: Floats | None = None, device: torch.device | None = None
+) -> tuple[Points, Points]:
     """The (K, 3) means and (K, 3, 3) mean outer products of the neighbours' offsets, or of their (N, 3) `vectors`."""
-    means, products = np.zeros((len(places), 3)), np.zeros((len(places), 3, 3))
-    for start in range(0, len(places), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        near = scan.grid.within(places[block], reach)
+    found, size = empty((len(places), 9), np.float64, device), _BLOCK if device is None else _GPU_BLOCK
+    vectors = np.empty((0, 3), np.float32) if vectors is None else vectors
+    for start in range(0, len(places), size):
+        near = scan.grid.within(places[start : start + size], reach, device)
         packed = near.offsets, near.index, near.starts, near.counts
-        launch(_moments, len(near.counts), *packed, vectors, means[block], products[block])
-    return means, products
+        launch(_moments, len(near.counts), *packed, vectors, found[start : start + size], device=device)
+    found = on_host(found)
+    return found[:, :3], found[:, 3:].take(SYMMETRIC, 1)
 
 
 @kernel
@@ -28,17 +32,16 @@ def _moments(
     index: NDArray[np.uint32],
     starts: Indices,
     counts: Indices,
-    vectors: Floats | None,
-    means: Points,
-    products: Points,
+    vectors: Floats,
+    found: Points,
 ) -> None:
     for k in range(first, last):
         share, mean, square = 1 / max(counts[k], 1), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
         for column in range(starts[k], starts[k] + counts[k]):
-            if vectors is None:
+            if not len(vectors):
                 vector = offsets[0, column], offsets[1, column], offsets[2, column]
             else:
                 vector = vectors[index[column], 0], vectors[index[column], 1], vectors[index[column], 2]
             mean, square = add(mean, vector, share), add_products(square, vector, share)
-        xx, xy, xz, yy, yz, zz = square
-        means[k], products[k, 0], products[k, 1], products[k, 2] = mean, (xx, xy, xz), (xy, yy, yz), (xz, yz, zz)
+        for place, value in enumerate(mean + square):
+            found[k, place] = value

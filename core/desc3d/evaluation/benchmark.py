@@ -211,7 +211,7 @@ def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, ju
     rows = match(ours, theirs, pipeline.device)
     if judged:
         start = time.perf_counter()  # the solver makes its own matches
-        look = Look(_valid(ours, source.scan), _valid(theirs, target.scan), pipeline.device)
+        look = Look(_valid(ours, source.scan), _valid(theirs, target.scan), pipeline.device, pipeline.kernel_device)
         result = align(pipeline, source.scan, target.scan, [look], source.setting.seed)
     seconds = our_time + their_time + time.perf_counter() - start
     truth = target.turn @ pair.pose @ inverse(source.turn)

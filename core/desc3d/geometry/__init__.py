@@ -12,6 +12,7 @@ from desc3d.geometry.scan import Patches, Scan
 from desc3d.geometry.sensor import cube_pixel, locate_sensor, spread_directions
 from desc3d.geometry.surface import Surface, make_surface, nearest
 from desc3d.geometry.vectors import (
+    SYMMETRIC,
     Vector,
     add,
     add_products,
@@ -31,6 +32,7 @@ from desc3d.geometry.voxels import count_voxels, pair_radius, pick_radius, repre
 __all__ = [
     "BLIND",
     "OUTLINE_VOXEL",
+    "SYMMETRIC",
     "Cloud",
     "Fit",
     "Floats",

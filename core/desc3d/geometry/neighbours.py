@@ -38,11 +38,11 @@ class Neighbours:
         launch(_turn, len(frames), self.offsets, self.starts, self.counts, frames, offsets, device=self.device)
         return replace(self, offsets=offsets)
 
-    def sample(self, size: int) -> Floats:
+    def sample(self, size: int) -> Array:
         """(K, size, 3) offsets spread evenly over each patch, repeating in small ones; 0 in empty ones."""
-        columns = self.starts[:, None] + (2 * np.arange(size) + 1) * self.counts[:, None] // (2 * size)
-        sampled = self.offsets[:, columns].transpose(1, 2, 0)
-        return np.where(self.counts[:, None, None] > 0, sampled, np.float32(0))
+        sampled = zeros((len(self.counts), size, 3), device=self.device)
+        launch(_sample, len(sampled), self.offsets, self.starts, self.counts, sampled, grain=1024, device=self.device)
+        return sampled
 
 
 class Grid:
@@ -139,3 +139,12 @@ def _turn(
             x, y, z = offsets[0, column], offsets[1, column], offsets[2, column]
             for axis in range(3):
                 turned[axis, column] = x * frames[k, 0, axis] + y * frames[k, 1, axis] + z * frames[k, 2, axis]
+
+
+@kernel
+def _sample(first: int, last: int, offsets: Floats, starts: Indices, counts: Indices, sampled: Floats) -> None:
+    size = sampled.shape[1]
+    for k in range(first, last):
+        for i in range(size if counts[k] else 0):
+            for axis in range(3):
+                sampled[k, i, axis] = offsets[axis, starts[k] + (2 * i + 1) * counts[k] // (2 * size)]

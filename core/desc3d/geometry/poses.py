@@ -23,7 +23,7 @@ def inverse(pose: Points) -> Points:
 
 def move(points: Points, pose: Points) -> Points:
     """(..., 3) points under a pose. A product in NumPy would wake its BLAS's threads, which then spin for 0.1 s."""
-    points, pose = (np.require(each, np.float64, "CW") for each in (points, pose))
+    points, pose = (np.require(each, np.float64, ("C", "W")) for each in (points, pose))
     if points.shape[-1:] != (3,) or pose.shape not in ((3, 4), (4, 4)):
         raise InputError(f"Points of shape {points.shape} cannot be moved by a pose of shape {pose.shape}.")
     moved = np.empty_like(points)

@@ -95,7 +95,7 @@ def fit_normal(surface: Surface, own: int) -> None:
                 for step in range(np.uint64((size + _RUN - 1) // _RUN * _RUN)):
                     row = first + step
                     offset = columns[0, row] - own_x, columns[1, row] - own_y, columns[2, row] - own_z
-                    weight = one - dot(offset, offset) * inverse
+                    weight: Any = one - dot(offset, offset) * inverse
                     weight = weight if (weight > zero) & (step < np.uint64(size)) else zero
                     count, total = count + np.float32(weight > zero), total + weight
                     sums, products = add(sums, offset, weight), add_products(products, offset, weight)

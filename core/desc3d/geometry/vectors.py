@@ -87,7 +87,7 @@ def add(a: Vector, b: Vector, weight: float) -> Vector:
 
 
 @kernel
-def row_of(vectors: Points, row: int) -> Vector:
+def row_of(vectors: Points | Floats, row: int) -> Vector:
     return vectors[row, 0], vectors[row, 1], vectors[row, 2]
 
 

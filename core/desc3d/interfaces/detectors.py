@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import torch
 from pydantic import Field
 from scipy.spatial import KDTree
 
+from desc3d.compute import kernel_device
 from desc3d.geometry import Floats, Indices, Points, Scan, representatives
 from desc3d.interfaces.component import Component
 
@@ -82,6 +84,15 @@ class Detector(Component):
             if count is None and self.threshold is not None
             else ranking[:count]
         )
+
+    @property
+    def place(self) -> Any:
+        """The `device` that a pipeline of its own should run on."""
+        return self.device if self.host is None else self.host.place
+
+    @property
+    def kernel_device(self) -> torch.device | None:
+        return kernel_device(self.place)
 
     @property
     def own_radius(self) -> float | str | None:

@@ -15,18 +15,24 @@ TOLERANCE = 0.25
 
 @dataclass(frozen=True)
 class Matches:
-    """M putative matches, best first, in support radii: (M, 3) points and (M, 3, 3) frames on each side."""
+    """M putative matches, best first, in support radii: (M, 3) points and (M, 3, 3) frames on each side.
+
+    `device` is where kernels may weigh them, or None for the CPU's threads.
+    """
 
     source: Points
     target: Points
     source_frames: Floats
     target_frames: Floats
+    device: torch.device | None = None
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, rows: Any) -> "Matches":
-        return Matches(self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows])
+        return Matches(
+            self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows], self.device
+        )
 
     def residuals(self, pose: Points) -> Points:
         return np.asarray(np.linalg.norm(move(self.source, pose) - self.target, axis=1))
@@ -43,16 +49,17 @@ class Described:
 
 @dataclass(frozen=True)
 class Look:
-    """Both scans, described once. `device` is where to compare them."""
+    """Both scans, described once. `device` is where to compare them, and `kernel_device` goes to their matches."""
 
     source: Described
     target: Described
     device: torch.device
+    kernel_device: torch.device | None = None
 
     def matches(self, rows: Indices) -> Matches:
         """Of (M, 2) source and target rows."""
         (i, j), ours, theirs = rows.T, self.source, self.target
-        return Matches(ours.places[i], theirs.places[j], ours.frames[i], theirs.frames[j])
+        return Matches(ours.places[i], theirs.places[j], ours.frames[i], theirs.frames[j], self.kernel_device)
 
     def mutual(self) -> Matches:
         return self.matches(mutual_rows(self.source.descriptors, self.target.descriptors, self.device))

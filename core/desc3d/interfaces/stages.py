@@ -49,7 +49,7 @@ class Representation(Stage):
 
     def target(self, patches: Patches, size: int) -> Tensor:
         """(K, size, 3): the points that a decoder should rebuild, in the frame in which they were seen."""
-        return torch.from_numpy(patches.within().sample(size))
+        return torch.as_tensor(patches.within(device=patches.device).sample(size))
 
     @classmethod
     def wire(cls, config: Any, flow: Flow) -> Wiring:

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import AUTO, has_bfloat16
+from desc3d.compute import AUTO, has_bfloat16, kernel_device
 from desc3d.errors import InputError
 from desc3d.geometry import Floats, Patches, Scan
 from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
@@ -66,9 +65,8 @@ class Pipeline(nn.Module):
 
     @property
     def kernel_device(self) -> torch.device | None:
-        """Where neighbours, frames and signals are computed. They join the networks only on a GPU that was named."""
-        named = self.device.type == "cuda" and not self.chosen_for_user
-        return self.device if named and find_spec("numba_cuda") else None
+        """Where its kernels run, or None for the CPU's threads."""
+        return kernel_device(self.place)
 
     @property
     def place(self) -> str | torch.device:

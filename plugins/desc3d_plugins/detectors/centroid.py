@@ -17,4 +17,6 @@ class Centroid(Scorer):
     config: Config
 
     def score(self, scan: Scan, places: Floats) -> Points:
-        return np.asarray(np.linalg.norm(moments(scan, places, self.config.reach)[0], axis=1))
+        return np.asarray(
+            np.linalg.norm(moments(scan, places, self.config.reach, device=self.kernel_device)[0], axis=1)
+        )

@@ -1,6 +1,7 @@
 """Harris corners on surface normals, as in the Point Cloud Library."""
 
 import numpy as np
+import torch
 from pydantic import Field
 
 from desc3d.geometry import Floats, Points, Scan
@@ -17,8 +18,8 @@ class Harris(Scorer):
     config: Config
 
     def score(self, scan: Scan, places: Floats) -> Points:
-        return harris_response(scan, places, self.config.reach)
+        return harris_response(scan, places, self.config.reach, self.kernel_device)
 
 
-def harris_response(scan: Scan, places: Floats, reach: float) -> Points:
-    return np.asarray(abs(np.linalg.det(moments(scan, places, reach, scan.normals)[1])))
+def harris_response(scan: Scan, places: Floats, reach: float, device: torch.device | None) -> Points:
+    return np.asarray(abs(np.linalg.det(moments(scan, places, reach, scan.normals, device)[1])))

@@ -27,8 +27,7 @@ class Salient(Scorer):
     @cached_property
     def model(self) -> "desc3d.Pipeline":
         own = self.config.pipeline is None and self.host is not None and self.host.gives_scores
-        device = self.device if self.host is None else self.host.place
-        model: desc3d.Pipeline = self.host if own else desc3d.compose(self.config.pipeline or _PRESET, device)
+        model: desc3d.Pipeline = self.host if own else desc3d.compose(self.config.pipeline or _PRESET, self.place)
         if not model.gives_scores:
             raise InputError(f"{model.name} gives no scores, so it cannot detect keypoints. Add a head that does.")
         return model

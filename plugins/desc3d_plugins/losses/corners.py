@@ -6,8 +6,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from desc3d.compute import kernel, launch
-from desc3d.geometry import Floats, Indices, Patches, spread_directions
+from desc3d.compute import kernel, launch, zeros
+from desc3d.geometry import Floats, Indices, Patches, row_of, spread_directions
 from desc3d.interfaces import Batch, Loss, Needs
 from desc3d_plugins.detectors.harris import harris_response
 
@@ -52,20 +52,25 @@ class Corners(Loss):
         return 1 - cosine_similarity(scores - scores.mean(1, True), target - target.mean(1, True)).mean()
 
     def measure(self, patches: Patches) -> Tensor:
-        scan = patches.scan
+        scan, device = patches.scan, patches.device
         if scan.cloud.viewpoint is not None:
-            return torch.from_numpy(harris_response(scan, patches.centres, _HARRIS_REACH)).float()
-        near, shares = scan.grid.within(patches.centres, self.config.reach), np.zeros(len(patches), np.float32)
+            return torch.from_numpy(harris_response(scan, patches.centres, _HARRIS_REACH, device)).float()
+        near, shares = (
+            scan.grid.within(patches.centres, self.config.reach, device),
+            zeros((len(patches),), device=device),
+        )
         margin = np.float32(self.config.margin)
-        launch(_exposure, len(patches), near.offsets, near.starts, near.counts, _DIRECTIONS, margin, shares)
-        places, capped = torch.from_numpy(patches.centres), torch.from_numpy(shares).clamp(max=_BOX_CORNER)
+        launch(
+            _exposure, len(patches), near.offsets, near.starts, near.counts, _DIRECTIONS, margin, shares, device=device
+        )
+        places, capped = torch.from_numpy(patches.centres), torch.as_tensor(shares).cpu().clamp(max=_BOX_CORNER)
         if self.config.spread:
             peaks = capped >= min(_PEAK, float(capped.max()))
             gaps = torch.cdist(places, places[peaks]) / self.config.spread
             capped = (capped[peaks] * (-gaps.square() / 2).exp()).amax(1)
         if not self.config.joints:
             return capped
-        harris = torch.from_numpy(harris_response(scan, patches.centres, _JOINT_REACH)).float()
+        harris = torch.from_numpy(harris_response(scan, patches.centres, _JOINT_REACH, device)).float()
         tips, joints = (root / (root.std() + 1e-12) for root in (capped.sqrt(), harris.sqrt()))
         return (tips + self.config.joints * joints).square()
 
@@ -84,8 +89,8 @@ def _exposure(
     for k in range(first, last):
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs = offsets[0, own], offsets[1, own], offsets[2, own]
-        for direction in directions:
-            x, y, z = direction[0], direction[1], direction[2]
+        for direction in range(len(directions)):
+            x, y, z = row_of(directions, direction)
             beyond = 0
             for i in range(len(xs)):
                 beyond += xs[i] * x + ys[i] * y + zs[i] * z > margin

@@ -27,7 +27,7 @@ class Normal(Orienter):
         z = scan.normals[scan.tree.query(patches.centres)[1]]
         if self.config.reach:
             # A trace of the nearest normal decides where there are no others, or where they cancel.
-            mean = moments(scan, patches.centres, self.config.reach, scan.normals)[0] + 1e-3 * z
+            mean = moments(scan, patches.centres, self.config.reach, scan.normals, patches.device)[0] + 1e-3 * z
             z = (mean / np.linalg.norm(mean, axis=1, keepdims=True)).astype(np.float32)
         x = np.cross(np.eye(3, dtype=np.float32)[abs(z).argmin(1)], z)
         x /= np.linalg.norm(x, axis=1, keepdims=True)

@@ -24,4 +24,4 @@ class PointSet(Representation):
         return Port(Layout.SET, (config.points, 3), turns=True)
 
     def forward(self, patches: Patches) -> Tensor:
-        return torch.from_numpy(patches.within().sample(self.config.points))
+        return torch.as_tensor(patches.within(device=patches.device).sample(self.config.points))

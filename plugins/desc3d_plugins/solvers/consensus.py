@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Scratch, empty, kernel, launch, on_host, zeros
 from desc3d.geometry import Floats, Indices, Points, poses_from_moments
 from desc3d.interfaces import Matches, Solver
 
@@ -47,14 +47,17 @@ class Consensus(Solver):
             return np.empty((0, 4, 4)), np.empty(0)
         axes = [self.config.axes * frames[:, :, 2] for frames in (matches.source_frames, matches.target_frames)]
         columns = np.ascontiguousarray(np.hstack([matches.source, matches.target, *axes]).T, np.float32)
-        compatible = np.zeros((size, -(-size // 64)), np.uint64)
-        launch(_compatible, size, columns, tolerance, compatible, grain=256)
-        sizes, moments = _grow_sets(compatible, columns, min(self.config.seeds, size))
+        device, words = matches.device, -(-size // 64)
+        compatible, flags = empty((size, 8 * words), np.uint8, device), Scratch((8 * words,), np.uint64)
+        launch(_compatible, size, columns, tolerance, compatible, flags, grain=256, device=device)
+        sizes, moments = _grow_sets(on_host(compatible).view(np.uint64), columns, min(self.config.seeds, size))
         best = np.argsort(-sizes, kind="stable")[: min(_SETS_PER_POSE * count, np.count_nonzero(sizes >= 3))]
         moments = moments[best]
         for slack in 1.5, 1.0, 1.0:
-            poses = poses_from_moments(moments)
-            launch(_agreeing, len(poses), columns, poses, slack * tolerance, moments)
+            poses, sums = poses_from_moments(moments), zeros(moments.shape, np.float64, device)
+            rounded = poses.astype(np.float32)
+            launch(_agreeing, len(poses), columns, rounded, slack * tolerance, sums, Scratch((size,)), device=device)
+            moments = on_host(sums)
         order = np.argsort(-moments[:, 3, 3], kind="stable")
         order = order[moments[order, 3, 3] > 0]
         order = order[distinct(poses[order], matches.source, 2 * tolerance)[:count]]
@@ -85,16 +88,15 @@ def _far_from_earlier(places: Points, distance: float) -> Indices:
 
 
 @kernel
-def _compatible(first: int, last: int, columns: Floats, tolerance: float, bits: Bits) -> None:
+def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDArray[np.uint8], words: Bits) -> None:
     """Bit j of row i: the two matches are equally far apart in both scans, and not at one place."""
-    flags = np.zeros(64 * bits.shape[1], np.uint8)
-    words, limit, cosine, least = (
-        flags.view(np.uint64),
+    words[:] = 0
+    flags, limit, cosine, least = (
+        words.view(np.uint8),
         np.float32(tolerance),
         np.float32(_COSINE),
         np.float32(1.5 * tolerance),
     )
-    packed, c = bits.view(np.uint8), columns
     for i in range(first, last):
         ax, ay, az, bx, by, bz, mx, my, mz, nx, ny, nz = c[:, i]
         for j in range(np.uint64(c.shape[1])):
@@ -178,18 +180,19 @@ def _add_moments(moments: Points, columns: Floats, row: int, weight: float) -> N
 
 
 @kernel
-def _agreeing(first: int, last: int, c: Floats, poses: Points, tolerance: float, moments: Points) -> None:
+def _agreeing(
+    first: int, last: int, c: Floats, poses: Floats, tolerance: float, moments: Points, weights: Floats
+) -> None:
     """The moments of the matches that agree with each pose, which weigh 1 - (residual / tolerance)^2."""
-    weights, inverse = np.empty(c.shape[1], np.float32), np.float32(tolerance**-2)
+    inverse = np.float32(tolerance**-2)
     for h in range(first, last):
-        xx, xy, xz, xt, yx, yy, yz, yt, zx, zy, zz, zt = poses[h, :3].astype(np.float32).ravel()
+        (xx, xy, xz, xt), (yx, yy, yz, yt), (zx, zy, zz, zt) = poses[h, 0], poses[h, 1], poses[h, 2]
         for j in range(np.uint64(len(weights))):
             x, y, z = c[0, j], c[1, j], c[2, j]
             u, v = xx * x + xy * y + xz * z + xt - c[3, j], yx * x + yy * y + yz * z + yt - c[4, j]
             w = zx * x + zy * y + zz * z + zt - c[5, j]
             weights[j] = np.float32(1) - (u * u + v * v + w * w) * inverse
         own = moments[h]
-        own[:] = 0
         for j in range(len(weights)):
             if weights[j] > 0:
                 _add_moments(own, c, j, float(weights[j]))

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from pydantic import Field
 
-from desc3d.compute import kernel
-from desc3d.geometry import Floats, Indices, Points, Vector, add, cross, dot, fit_pose, move, scaled, tangent
+from desc3d.compute import empty, kernel, launch, on_host, zeros
+from desc3d.geometry import Floats, Indices, Points, Vector, add, cross, dot, fit_pose, scaled, tangent
 from desc3d.interfaces import Matches, Solver
 
 _ROUND = 16384
@@ -25,15 +25,16 @@ class Ransac(Solver):
         if len(matches) < 3:
             return None
         source, target = (np.ascontiguousarray(side.T, np.float32) for side in (matches.source, matches.target))
-        best, score = np.eye(4), 0.0
+        best, score, device = np.eye(4), 0.0, matches.device
         drawn, needed = 0, float(self.config.iterations)
         while drawn < needed:
             triples = rng.integers(len(matches), size=(min(_ROUND, self.config.iterations - drawn), 3))
             drawn += len(triples)
-            pose = np.eye(4)
-            if _best_of(source, target, triples, tolerance, score, pose) > score:
-                best = _refit(pose, matches, tolerance)
-                score = max(_score(source, target, each, tolerance) for each in (pose, best))
+            poses, scores = empty((len(triples), 3, 4), device=device), zeros((len(triples),), device=device)
+            launch(_try, len(triples), source, target, triples, tolerance, poses, scores, grain=2048, device=device)
+            if (found := float(scores[top := int(scores.argmax())])) > score:
+                best = _refit(np.vstack([on_host(poses[top]), [0.0, 0, 0, 1]]), matches, tolerance)
+                score = max(found, _score(source, target, best[:3].astype(np.float32), tolerance))
                 # The score counts an inlier as less than one, which allows for triples too noisy to work.
                 clean = min(score / len(matches), 0.999) ** 3
                 needed = min(needed, math.log1p(-self.config.certainty) / math.log1p(-clean))
@@ -42,16 +43,16 @@ class Ransac(Solver):
 
 def _refit(pose: Points, matches: Matches, tolerance: float) -> Points:
     for _ in range(4):
-        inliers = np.linalg.norm(move(matches.source, pose) - matches.target, axis=1) < tolerance
+        inliers = matches.residuals(pose) < tolerance
         if inliers.sum() >= 3:
             pose = fit_pose(matches.source[inliers], matches.target[inliers])
     return pose
 
 
 @kernel
-def _score(source: Floats, target: Floats, pose: Points, tolerance: float) -> float:
-    """The sum over inliers of 1 - (residual / tolerance)^2."""
-    m, limit, total = pose.astype(np.float32), np.float32(tolerance**2), np.float32(0)
+def _score(source: Floats, target: Floats, m: Floats, tolerance: float) -> float:
+    """For a (3, 4) pose, the sum over inliers of 1 - (residual / tolerance)^2."""
+    limit, total = np.float32(tolerance**2), np.float32(0)
     for i in range(source.shape[1]):
         x, y, z = source[0, i], source[1, i], source[2, i]
         dx = m[0, 0] * x + m[0, 1] * y + m[0, 2] * z + m[0, 3] - target[0, i]
@@ -86,10 +87,18 @@ def _axes(one: Vector, other: Vector) -> tuple[Vector, Vector, Vector]:
 
 
 @kernel
-def _best_of(source: Floats, target: Floats, triples: Indices, tolerance: float, best: float, out: Points) -> float:
-    """The highest score among the triples' poses, with that pose in `out`, if it is above `best`."""
-    pose = np.eye(4)
-    for draw in range(len(triples)):
+def _try(
+    first: int,
+    last: int,
+    source: Floats,
+    target: Floats,
+    triples: Indices,
+    tolerance: float,
+    poses: Floats,
+    scores: Floats,
+) -> None:
+    """The pose and score of each triple that has the same shape in both scans."""
+    for draw in range(first, last):
         i, j, k = triples[draw, 0], triples[draw, 1], triples[draw, 2]
         here, a, b = _triangle(source, i, j, k)
         there, c, d = _triangle(target, i, j, k)
@@ -98,13 +107,9 @@ def _best_of(source: Floats, target: Floats, triples: Indices, tolerance: float,
         if _differ(add(a, b, -1.0), add(c, d, -1.0), tolerance):
             continue
         (x, y, z), (u, v, w) = _axes(a, b), _axes(c, d)
+        pose = poses[draw]
         for row in range(3):
             turn = add(add(scaled(x, u[row]), y, v[row]), z, w[row])
             pose[row, 0], pose[row, 1], pose[row, 2] = turn
             pose[row, 3] = there[row] - dot(turn, here)
-        score = _score(source, target, pose, tolerance)
-        if score > best:
-            best = score
-            for cell in np.ndindex(3, 4):
-                out[cell] = pose[cell]
-    return best
+        scores[draw] = _score(source, target, pose, tolerance)

@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/installed
 	$(BIN)/desc demo
 
+# Compiled first, or every process that a test starts would do that where Python is told to write no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q core plugins
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 docs: $(VENV)/installed

@@ -10,10 +10,8 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 import desc3d
-from timing import desc, finish, peak_memory, report, seconds
+from timing import dense, desc, finish, peak_memory, report, seconds
 
 paths = [Path(path).resolve() for path in sys.argv[1:3]]
 source, target = (desc3d.read(path).points for path in paths)
@@ -25,11 +23,6 @@ def python(*arguments):
 
 def once(work):
     return seconds(work, repeats=1, warm_up=0)
-
-
-def dense(points, count):
-    rng = np.random.default_rng(0)
-    return points[rng.integers(len(points), size=count)] + rng.normal(0, 0.004, (count, 3))
 
 
 def whole_processes(folder):
@@ -49,7 +42,7 @@ def huge_inputs(folder):
         # In a child, or the commands would start out with this process's peak memory.
         if not os.fork():
             for file, points in zip(files, (source, target), strict=True):
-                desc3d.write(file, dense(points, count), replace=True)
+                desc3d.write(file, dense(points, count, 0.004), replace=True)
             os._exit(0)
         os.wait()
         times[count] = once(lambda: desc("register", *files))
@@ -57,7 +50,7 @@ def huge_inputs(folder):
     report("  peak memory", peak_memory(resource.RUSAGE_CHILDREN), "GB", under=3)
     report("  ten times the points take", times[10**7] / times[10**6], "x", under=10)
     report("  with --out in LAZ", once(lambda: desc("register", *files, "--out", folder / "moved.laz")), "s")
-    cloud, found = dense(source, 10**6), []
+    cloud, found = dense(source, 10**6, 0.004), []
     report("describe 100,000 keypoints", once(lambda: found.append(desc3d.describe(cloud, 100_000))), "s")
     report("  match them with as many", once(lambda: desc3d.match(found[0], found[0])), "s")
     report("  peak memory", peak_memory(), "GB", under=1.5)

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import torch
 
 _missed = []
@@ -25,6 +26,12 @@ def seconds(work, repeats=5, warm_up=1):
 def desc(*arguments, **options):
     command = [Path(sys.executable).with_name("desc"), *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+def dense(points, count, noise):
+    """The same surfaces, in this many points."""
+    rng = np.random.default_rng(0)
+    return points[rng.integers(len(points), size=count)] + rng.normal(0, noise, (count, 3))
 
 
 def peak_memory(whose=resource.RUSAGE_SELF):

@@ -16,6 +16,11 @@ gc.set_threshold(300_000)  # torch and numba bring a million objects that never 
 DESC = str(Path(sys.executable).with_name("desc"))
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     folder = os.environ.get("DESC3D_TEST_DATA")

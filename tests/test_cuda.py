@@ -80,6 +80,7 @@ def simulate():
         kernel[2, 4](count, min(workers, 5), *cuda._each_array((shared, own), torch.Tensor.numpy))
 
     cuda._start = start
+    sys.setswitchinterval(1e-5)  # the simulator polls its threads without ever giving up Python's lock
     for job in JOBS:
         launched.clear()
         compare(job, launched)

@@ -122,7 +122,8 @@ def test_compatibility():
     a, b, m, n = rng.normal(size=(4, 300, 3))
     m, n = (axes / np.linalg.norm(axes, axis=1, keepdims=True) for axes in (m, n))
     bits = np.zeros((300, 5), np.uint64)
-    consensus._compatible(0, 300, np.ascontiguousarray(np.hstack([a, b, m, n]).T, np.float32), 0.25, bits)
+    columns = np.ascontiguousarray(np.hstack([a, b, m, n]).T, np.float32)
+    consensus._compatible(0, 300, columns, 0.25, bits.view(np.uint8), np.empty(40, np.uint64))
 
     def measures(points, axes):
         lines = points - points[:, None]
@@ -182,6 +183,13 @@ def test_training_fits_the_solver_and_stores_it(tmp_path, monkeypatch, room):
     assert not desc3d.compose(spec).solver.judge.fitted
     assert desc3d.train(spec, tmp_path / "model.safetensors").solver.judge.fitted
     assert desc3d.register(*room[:2], tmp_path / "model.safetensors").matches < 1000
+
+
+def test_the_usual_settings_fit_a_solver_and_a_shorter_run_says_that_it_did_not(desc):
+    usual = desc3d.compose("cylinder+cascade").spec.train
+    assert usual.steps * usual.solver_pairs >= loop._FEWEST_SOLVER_PAIRS
+    short = desc("compose", "cylinder+cascade", "--train", "--data", "shapes", "--steps", 1, "--batch", 2)
+    assert short.returncode == 0 and "'cascade' stays unfitted" in short.stderr
 
 
 def test_muon_resumes_with_its_momentum():

@@ -16,6 +16,15 @@ from desc3d.geometry import Patches, Scan
 from desc3d.interfaces import Batch
 
 
+@pytest.mark.parametrize(
+    ("device", "cause"), [("gpu", "Name cpu, cuda"), ("cuda:99", "Cannot use"), ("xla", "Cannot use")]
+)
+def test_a_device_that_cannot_be_used_gets_a_short_error(room, device, cause):
+    with pytest.raises(desc3d.InputError, match=cause) as caught:
+        desc3d.describe(room[0], 10, device=device)
+    assert len(str(caught.value)) < 200
+
+
 def test_one_row_for_each_keypoint_in_the_order_given(room):
     rows = [900, 3, 900, -1]
     few, many = desc3d.describe(room[0], rows), desc3d.describe(room[0], np.arange(len(room[0]))[::3][::-1])

@@ -73,7 +73,6 @@ def test_the_examples_run(page, desc, tmp_path, room, monkeypatch, request):
     with_settings = loop.with_settings
     monkeypatch.setattr(loop, "with_settings", lambda a, b, c, d: with_settings(a, b, c | {"steps": 1, "batch": 2}, d))
     monkeypatch.setattr(loop, "_VALIDATION_BATCHES", 1)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
     names = {"__name__": "example"}
     for language, text in blocks(page):

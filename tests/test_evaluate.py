@@ -69,6 +69,7 @@ def test_the_task_register_measures_register_itself(desc, data, room, described)
     heading, row, *_ = desc(*arguments, "--rotated", "--moved").stdout.splitlines()
     assert "mean s" in heading and "FMR" not in heading and row.split()[:3] == ["room", "2", "50.0"]
     assert desc(*arguments, "--curve").returncode == desc(*arguments, "--keep", 0.5).returncode == 2
+    assert desc(*arguments, "--untrained", "--keypoints", 100).returncode == 0
 
 
 def test_several_pipelines_share_a_table_and_a_plot(desc, data, tmp_path, described):

@@ -78,6 +78,16 @@ def test_rotation_tells_an_invariant_detector_from_chance(desc):
     assert ours["generated"]["4"] == 100 and chance["generated"]["4"] < 60
 
 
+def test_a_repeated_run_measures_only_the_shapes_that_are_missing(monkeypatch):
+    ranked, rank = [], Scorer.rank
+    monkeypatch.setattr(Scorer, "rank", lambda *given: ranked.append(1) or rank(*given))
+    tables = [desc3d.evaluate_keypoints("iss", "shapes", "rotation", sample=count) for count in (2, 3, 2)]
+    assert len(ranked) == 2 * 3 and tables[0] == tables[2]
+    for _ in range(2):  # an object may have changed since
+        desc3d.evaluate_keypoints(ENDS, "shapes", "rotation", sample=1)
+    assert len(ranked) == 2 * 5
+
+
 def test_labels_command(desc, tmp_path):
     data = keypointnet(tmp_path, [0, 199])
     heading, row = desc("evaluate", "centroid", "--data", data).stdout.splitlines()

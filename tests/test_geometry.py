@@ -16,6 +16,7 @@ from desc3d.geometry import (
     pick_radius,
     pose_error,
     random_rotation,
+    representatives,
     voxel_centroids,
 )
 from desc3d.geometry.icp import overlap_of, refine
@@ -35,6 +36,27 @@ def test_neighbours(radius):
         assert set(found.index[own]) == set(np.flatnonzero(distances[k] <= radius))
         np.testing.assert_allclose(found.offsets[:, own].T, scan.points[found.index[own]] - centre, atol=1e-5)
     assert not found.sample(4)[-1].any()
+
+
+def test_move_takes_any_array_of_points():
+    rng = np.random.default_rng(0)
+    pose, points = make_pose(random_rotation(rng), rng.normal(size=3)), rng.normal(size=(4, 5, 3))
+    for given in points, points[0, 0], points[0, ::2].astype(np.float32), np.asfortranarray(points[0]), points[0, :0]:
+        np.testing.assert_allclose(move(given, pose), given @ pose[:3, :3].T + pose[:3, 3])
+    with pytest.raises(desc3d.InputError, match="cannot be moved"):
+        move(points, np.eye(3))
+
+
+def test_representatives_are_nearest_their_voxels_centroids():
+    points = np.random.default_rng(0).normal(size=(2000, 3)) * [3, 2, 1]
+    upright = (points - points.mean(0)) @ np.linalg.eigh(np.cov(points.T))[1]
+    voxels = np.unique(np.round(upright / 1.5).astype(int), axis=0, return_inverse=True)[1]
+    rows, centroids = representatives(points, 1.5)
+    assert sorted(voxels[rows]) == list(range(voxels.max() + 1))
+    for row, centroid in zip(rows, centroids, strict=True):
+        own = points[voxels == voxels[row]]
+        np.testing.assert_allclose(centroid, own.mean(0))
+        assert np.linalg.norm(points[row] - centroid) < np.linalg.norm(own - centroid, axis=1).min() + 1e-3
 
 
 def test_voxel_centroids():

@@ -12,10 +12,13 @@ import torch
 import desc3d
 from conftest import write_ply
 from desc3d import compute, threads
+from desc3d.datasets import open_dataset
 from desc3d.matching import mutual_rows, nearest_rows
+from desc3d.training.sampling import Sampler
+from desc3d.training.waiting import Waiting
 
 HOST = """
-import os, resource
+import os, resource, sys
 import numpy as np, threadpoolctl, torch
 import numba, scipy.linalg  # which brings a thread pool of its own
 
@@ -41,6 +44,7 @@ here = list(map(work, pipelines))
 desc3d.register("a.ply", "b.ply"), desc3d.detect("a.ply"), desc3d.register_many(["a.ply", "b.ply"])
 changed = [(a, b) for a, b in zip(before, settings()) if a != b]
 assert not changed, changed
+assert "sympy" not in sys.modules  # torch imports it on some paths, which takes half a second
 
 loader = torch.utils.data.DataLoader(pipelines, None, num_workers=2, collate_fn=work, timeout=120)
 for ours, theirs in zip(here, loader, strict=True):
@@ -78,6 +82,43 @@ def test_torch_stays_on_one_thread_inside_a_call_and_the_kernels_get_the_rest():
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("count", [1, 3, 8])
+def test_work_that_is_shared_out_may_nest_and_raises_the_first_error(count):
+    def fill(first, last, out, room):
+        out[first:last] += 1
+
+    def item(number):
+        if number in (11, 12):
+            raise ValueError(number)
+        compute.launch(fill, 1000, out := np.zeros(1000), compute.Scratch((2,)), grain=7)
+        return sum(threads.side_by_side(abs, [number, -1])) * int(out.prod())
+
+    with threads.own_threads(count):
+        assert threads.side_by_side(item, range(10)) == list(range(1, 11))
+        with pytest.raises(ValueError, match="11"):
+            threads.side_by_side(item, range(100))
+        assert threads.thread_count() == count
+
+
+def test_the_number_of_threads_changes_no_pose_and_no_training_batch(room):
+    results = []
+    for count in 1, 3:
+        with threads.own_threads(count):
+            sampler = Sampler(desc3d.compose("points").plan, [open_dataset("shapes")], torch.device("cpu"), False)
+            results.append([desc3d.register(*room[:2]).transform, *(sampler.batch(n).keypoints for n in range(3))])
+    torch.testing.assert_close(*results, rtol=0, atol=1e-5)
+
+
+def test_training_spins_on_an_idle_machine_and_sleeps_on_a_busy_one():
+    with Waiting() as waiting:
+        for spinning, best in (0.6, 0.6), (30, 1), (0.6, 0.6):
+            times = []
+            for _ in range(6000):
+                times.append(spinning if waiting.spinning else 1)
+                waiting.record(times[-1])
+            assert np.mean(times) < 1.1 * best
 
 
 def test_tiled_matching_agrees_with_the_whole_table():

@@ -21,6 +21,7 @@ def test_listing_plugins_and_help_never_import_torch(tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     assert "s2cnn" in run(DESC, "plugins", path=tmp_path, check=True).stdout
     assert "register" in run(DESC, "--help", path=tmp_path, check=True).stdout
+    assert f"## {run(DESC, '--version', path=tmp_path, check=True).stdout}" in (ROOT / "CHANGELOG.md").read_text()
 
 
 def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):

@@ -79,6 +79,8 @@ def test_a_folders_notes_and_earlier_results_are_no_scans(desc, tour, tmp_path):
     for number in range(2):
         write_ply(tmp_path / f"{number}.ply", tour[0][number][::2])
     Path("notes.txt").write_text("Second floor, east wing")
+    assert desc("describe", "0.ply").returncode == desc("keypoints", "0.ply").returncode == 0
+    assert "2 scans described" in desc("describe", ".", "--keypoints", 10).stderr
     command = ["register", ".", "--out", "all.las", "--pose", "poses.txt", "--force"]
     first, second = desc(*command), desc(*command)
     assert first.returncode == second.returncode == 0 and first.stdout == second.stdout
@@ -110,7 +112,13 @@ def test_an_untrusted_pose_moves_no_cloud(desc, tmp_path):
         write_ply(tmp_path / f"{name}.ply", rng.normal(size=(3000, 3)) * [1, 1, 0.001])
     result = desc("register", "a.ply", "b.ply", "--out", "moved.ply", "--pose", "pose.txt", "--report", "why.html")
     assert result.returncode == 1 and "will not be written" in result.stderr
+    with pytest.raises(InputError, match="not trustworthy"):
+        desc3d.write_poses("pose.txt", failed := desc3d.register("a.ply", "b.ply"))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.ply", "b.ply", "why.html"]
+    desc3d.write_poses("pose.json", failed)
+    assert json.loads(Path("pose.json").read_text())["success"] is False
+    assert "a second scan" in desc("register", "a.ply").stderr
+    assert "one unit" in desc("register", "a.ply", "b.ply", "--radius", 1e-4).stderr
 
 
 @pytest.mark.parametrize("odd", [lambda x: 1000 * x, lambda x: x / 1000, lambda x: x[:2], lambda x: x[:, [0, 0, 0]]])

@@ -51,6 +51,7 @@ for name, spec in json.loads(sys.argv[1]).items():
     model = desc3d.train(spec, f"{name}.safetensors", "room", radius=0.5, **settings)
     seen[name] += [model.fingerprint(), model.solver_fingerprint()]
 seen["report"] = repr(desc3d.evaluate("default", "room", keypoints=200, cache=f"cache{os.environ['RANK']}").scenes)
+seen["shapes"] = desc3d.evaluate_keypoints("random", "shapes", "rotation", sample=3)
 Path(f"seen{os.environ['RANK']}.json").write_text(json.dumps(seen))
 """
 
@@ -77,6 +78,8 @@ def test_every_kind_of_pipeline_ends_the_same_on_each_rank(tmp_path, scene):
     assert first["report"] == second["report"] and first["report"].count("Outcome") == 3
     assert all(f"inlier_ratio={each.inlier_ratio}," in first["report"] for each in alone.scenes["room"])
     assert [len(list((tmp_path / f"cache{rank}").glob("*.npz"))) for rank in (0, 1)] == [2, 3]
+    shapes = desc3d.evaluate_keypoints("random", "shapes", "rotation", sample=3, cache=tmp_path / "cache")
+    assert first["shapes"] == second["shapes"] == shapes
 
 
 def test_a_killed_worker_loses_no_checkpoint(tmp_path, scene):

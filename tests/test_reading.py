@@ -163,6 +163,7 @@ def test_text_formats_keep_every_digit_however_they_were_saved(read, name, text)
             (np.random.default_rng(0).random((200, 6)) * [1, 1, 1, 255, 255, 255]).astype("<f4").tobytes(),
             "ambiguous",
         ),
+        ("a.csv", "".join(f"#{n},5.5,{n}.5,7.5\n" for n in range(9)), "begin like comments"),
         ("a.rcp", "", "the formats are"),
     ],
 )

@@ -3,7 +3,7 @@
 Names are imported on first use, so that `desc --help` and `desc plugins` never load torch.
 """
 
-from importlib import import_module
+from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 from desc3d import registry
@@ -77,6 +77,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return metadata.version("desc3d")
     if name == "testing":
         return import_module("desc3d.testing")
     if name not in _HOMES:

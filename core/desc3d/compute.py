@@ -39,9 +39,7 @@ def pick_device(device: str | torch.device | None) -> torch.device:
     try:
         chosen = torch.device(device or "cpu")
     except (RuntimeError, TypeError):
-        raise InputError(
-            f"Unknown device '{device}'. Name cpu, cuda or, of several GPUs, one such as cuda:1."
-        ) from None
+        raise InputError(f"Cannot use device '{device}'. Name cpu, cuda or one such as cuda:1.") from None
     if chosen == torch.device("cuda") and "LOCAL_RANK" in os.environ:  # under torchrun, each takes its own
         chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % max(torch.cuda.device_count(), 1))
     try:

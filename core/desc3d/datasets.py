@@ -52,7 +52,7 @@ def survey(dataset: Dataset) -> tuple[str, str]:
         for pair in scene.pairs:
             digest.update(f"{pair.target} {pair.source}".encode() + pair.pose.tobytes())
         scans, pairs = scans + len(scene.scans), pairs + len(scene.pairs)
-    return f"{dataset_name(dataset)} ({scans} scans, {pairs} pairs)", digest.hexdigest()
+    return f"{dataset_name(dataset)} ({scans} scans{f', {pairs} pairs' * bool(pairs)})", digest.hexdigest()
 
 
 def dataset_name(dataset: Dataset) -> str:

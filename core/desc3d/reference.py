@@ -74,7 +74,10 @@ def markdown(origin: str) -> str:
             continue
         for entry in own:
             component = entry.load()
-            blocks += [f"### `{entry.name}`", f"{entry.summary}.{' The default.' * entry.default}"]
+            blocks += [
+                f"### `{entry.name}`",
+                f"{entry.summary}.{' Used where none of its kind is named or brought.' * entry.default}",
+            ]
             blocks += [explanation(component), " ".join(declarations(component))]
             if rows := parameters(component):
                 blocks.append(_table(("parameter", "default", "values", ""), rows))

@@ -83,7 +83,7 @@ def check_pose_files(path: Path, names: Sequence[str], replace: bool, inputs: Se
 def write_poses(
     path: str | os.PathLike[str], result: Result, names: Sequence[str] = ("source", "target"), replace: bool = False
 ) -> None:
-    """Write a `.txt`, `.json` or `.log`. A name with no suffix is a folder, with a `.txt` for each scan that moves.
+    """Write a `.txt`, `.json` or `.log`. A name with no suffix is a folder, with a `.txt` for each aligned scan.
 
     `names` are those of a pair's scans. An `Assembly` has its own.
     """
@@ -91,6 +91,8 @@ def write_poses(
     names = [scan.name for scan in result.scans] if isinstance(result, Assembly) else names
     check_pose_files(path, names if many else names[:1], replace, [Path(name) for name in names])
     suffix = path.suffix.lower()
+    if isinstance(result, Registration) and not result.success and suffix != ".json":
+        raise InputError(f"{path} could not show that this pose is not trustworthy ({result.reason}). A .json can.")
     if suffix in _SUFFIXES:
         text = _as_log(result, names) if suffix == ".log" else (as_json if suffix == ".json" else as_text)(result)
         return write_atomically(path, text.encode(errors="replace"), replace)

@@ -6,9 +6,11 @@ import io
 import sys
 import warnings
 from contextlib import redirect_stdout
+from typing import Annotated
 
 import typer
 
+import desc3d
 from desc3d.cli.common import is_leader, note, notes_on_stderr
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
@@ -30,6 +32,19 @@ for command in (register, describe, keypoints, draw, compose, evaluate, demo):
     app.command()(command)
 app.command("import")(import_checkpoint)
 app.add_typer(plugins, name="plugins")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(desc3d.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -19,12 +19,14 @@ def compose(
     train: Annotated[bool, typer.Option("--train", help="Train it, or resume its training.")] = False,
     data: Annotated[
         list[str] | None,
-        typer.Option(help="A folder of scans. Repeat it to mix several. Default: simulated scans."),
+        typer.Option(
+            help="A folder of scans, an .npz of shapes, or simulated (the default), worlds or shapes. Repeat it to mix."
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The model to write. Default: SPEC.safetensors.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Training steps, in place of the spec's.")] = None,
-    batch: Annotated[int | None, typer.Option(help="Batch size, in place of the spec's.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Training seed, in place of the spec's.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Training steps, in place of the spec's.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="Batch size, in place of the spec's.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Training seed, in place of the spec's.")] = None,
     radius: RadiusOption = None,
     fine_tune: Annotated[bool, typer.Option("--fine-tune", help="Start from SPEC's own weights.")] = False,
     device: DeviceOption = None,

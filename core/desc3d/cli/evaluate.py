@@ -55,7 +55,9 @@ _DIGITS = {"degrees off": 2, "distance off": 4, "s a pair": 2, "mean s": 2}
 def evaluate(
     context: typer.Context,
     specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help=f"{SPEC_HELP} Several share one table.")],
-    data: Annotated[str, typer.Option(help="A 3DMatch or KeypointNet folder, or an .npz of shapes.")],
+    data: Annotated[
+        str, typer.Option(help="A 3DMatch or KeypointNet folder, an .npz of shapes, or simulated, worlds or shapes.")
+    ],
     task: Annotated[Task | None, typer.Option(help="Default: labels if the data has them, else pairs.")] = None,
     rotated: Annotated[bool, typer.Option("--rotated", help="Turn every scan at random.")] = False,
     moved: Annotated[bool, typer.Option("--moved", help="Move every scan far from its origin.")] = False,
@@ -68,7 +70,10 @@ def evaluate(
     sample: Annotated[
         int | None, typer.Option(min=1, help="Use only this many pairs, or shapes, of each scene.")
     ] = None,
-    overlap: Annotated[tuple[float, float], typer.Option(help="Use only pairs in this range.")] = (0.0, 1.0),
+    overlap: Annotated[
+        tuple[float, float],
+        typer.Option(metavar="LOW HIGH", help="Use only pairs whose overlap, from 0 to 1, is in this range."),
+    ] = (0.0, 1.0),
     keypoints: Annotated[
         list[int] | None,
         typer.Option(min=1, help="Default: the official lists, or 5000. Repeat it to compare several."),
@@ -88,14 +93,21 @@ def evaluate(
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print the standard table: of matches and poses on pairs, or of keypoints on shapes. Pairs resume if repeated."""
+    """Print the standard table: of matches and poses on pairs, or of keypoints on shapes. It resumes if repeated."""
     from desc3d.datasets import open_dataset
     from desc3d.detection import open_detector
     from desc3d.files import check_output, write_atomically
     from desc3d.pipelines import ready
 
     dataset = open_dataset(data)
-    shared: dict[str, Any] = {"sample": sample, "radius": radius, "seed": seed, "device": device, "progress": True}
+    shared: dict[str, Any] = {
+        "sample": sample,
+        "radius": radius,
+        "seed": seed,
+        "device": device,
+        "cache": cache,
+        "progress": True,
+    }
     on_pairs: dict[str, Any] = {
         "rotated": rotated,
         "moved": moved,
@@ -105,7 +117,6 @@ def evaluate(
         "inlier_distance": inlier_distance,
         "poses": poses,
         "untrained": untrained,
-        "cache": cache,
     }
     task = task or (Task.labels if dataset[0].labels else Task.pairs)
     specs = list(dict.fromkeys(specs))

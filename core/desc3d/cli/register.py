@@ -43,11 +43,13 @@ def register(
     force: ForceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, the first."""
+    """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, or a folder, the first."""
     from desc3d.files import format_to_write
 
     is_pair, poses = len(scans) == 2 and not any(path.is_dir() for path in scans), pose or []
     files = scans if is_pair else _inputs(scans, [path for path in (out, *poses) if path])
+    if len(scans) == 1 and scans[0].is_file():
+        raise InputError(f"Name a second scan to align {scans[0]} with, or a folder of scans.")
     names = [str(path) for path in files]
     _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, Path(pipeline)])
     options = pipeline, radius, device, keypoints, seed, detector
@@ -116,6 +118,8 @@ def show_registration(result: "Registration", as_json: bool = False) -> None:
         f"{verdict}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
         f" overlap {result.overlap:.0%}, radius {result.radius:g}."
     )
+    if not result.success and not result.inliers:
+        note("Check that both scans, and any --radius, are in one unit.")
 
 
 def _show_assembly(result: "Assembly", as_json: bool) -> None:

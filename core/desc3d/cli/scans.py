@@ -68,10 +68,11 @@ def keypoints(
 ) -> None:
     """Write a scan's keypoints and their scores to a cloud file, best first."""
     from desc3d.files import check_output, format_to_write
+    from desc3d.files.reading import KEYPOINTS_ENDING
 
     if count != "auto" and not count.isdecimal():
         raise InputError(f"--count must be a whole number or 'auto', not '{count}'.")
-    out = out or Path(f"{scan.stem}-keypoints.ply")
+    out = out or Path(f"{scan.stem}{KEYPOINTS_ENDING}.ply")
     format_to_write(out)
     check_output(out, force, inputs=[scan])
     found = desc3d.detect(read_scan(scan), None if count == "auto" else int(count), pipeline, radius, device, seed)

@@ -84,14 +84,20 @@ def evaluate(
             "Evaluating as `register` runs needs whole scans and poses, so neither keep nor poses may be set."
         )
     model = build(compose(pipeline).plan, device) if untrained else ready(pipeline, device)
+    model.ready = True
     chooser = model.detector if detector is None else open_detector(detector, device)
     dataset = open_dataset(data)
     scenes = first_scenes(dataset, sample)
     work = [(scene, pairs) for scene in scenes if (pairs := _choose_pairs(scene, sample, overlap, seed, as_register))]
     if not any(scene.pairs for scene in scenes):
-        raise InputError(f"{dataset_name(dataset)} has no pairs to evaluate. They need true poses, in a gt.log.")
+        raise InputError(
+            f"{dataset_name(dataset)} has no pairs to evaluate. They need true poses, in a gt.log. For a detector on"
+            " shapes, choose the task 'rotation'."
+        )
     if not work:
-        raise InputError(f"No pair is left by sample={sample} and overlap={overlap}. An overlap is from 0 to 1.")
+        raise InputError(
+            f"No pair is left to evaluate at overlaps of {overlap[0]:g} to {overlap[1]:g}. An overlap is from 0 to 1."
+        )
 
     team, outcomes = Team.joined(distributed), []
     own = team.share([(scene, pair) for scene, pairs in work for pair in pairs])

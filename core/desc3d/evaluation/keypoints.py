@@ -1,8 +1,15 @@
 """UKPGAN's measures of a detector on whole shapes. `docs/evaluation.md` defines them."""
 
-from collections.abc import Callable, Iterable
+import os
+import secrets
+import zlib
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,11 +21,13 @@ from desc3d.datasets import Data, first_scenes, open_dataset
 from desc3d.detection import DetectorSource, open_detector
 from desc3d.devices import on_best_device
 from desc3d.errors import InputError, nearest_names
+from desc3d.evaluation.store import Store, code_digest, digest
 from desc3d.files import usable
 from desc3d.geometry import Cloud, Indices, Points, random_rotation
 from desc3d.interfaces import Detector, Ranking, Scene
 from desc3d.pipelines import Device
 from desc3d.progress import progress_bar
+from desc3d.team import Team
 from desc3d.threads import own_threads
 
 Table = dict[str, dict[str, float]]
@@ -62,41 +71,56 @@ def evaluate_keypoints(
     seed: int = 0,
     device: Device = None,
     progress: bool = False,
+    cache: str | os.PathLike[str] | None = None,
+    distributed: bool = True,
 ) -> Table:
-    """A table of figures, by row and column. `task` is `labels`, `rotation` or `consistency`."""
+    """A table of figures, by row and column. `task` is `labels`, `rotation` or `consistency`.
+
+    As in `evaluate`, each shape's result is kept in `cache`, and under `torchrun` the processes share the shapes.
+    """
     if task not in _TASKS:
         raise InputError(f"Unknown task '{task}'. {nearest_names(task, _TASKS)}")
     chosen, dataset = open_detector(detector, device), open_dataset(data)
-    trial = _Trial(chosen, chosen.own_radius if radius is None else radius, seeded(seed))
-    scenes = first_scenes(dataset, sample)
+    scenes, (measure, tabulate) = first_scenes(dataset, sample), _TASKS[task]
     if dataset.generated:
         scenes = [Scene("generated", dict(enumerate(scene.cloud(0) for scene in scenes)))]
-    table: Table = {}
-    with progress_bar(progress) as bar:
+    radius, team = chosen.own_radius if radius is None else radius, Team.joined(distributed)
+    # A detector that is given as an object may have changed in ways that its fingerprint does not show.
+    own = secrets.token_hex() if chosen is detector else code_digest(chosen.host, chosen)
+    key, table = digest(own, chosen.fingerprint(), chosen.place, task, radius), Table()
+    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and team.leads) as bar:
         for scene in scenes:
-            numbers = bar.track(list(scene.scans)[:sample], description=scene.name)
-            table |= {f"{scene.name}{row}": cells for row, cells in _TASKS[task](trial, scene, numbers).items()}
+            numbers, results = list(scene.scans)[:sample], []
+            for number in bar.track(team.share(numbers), description=scene.name):
+                cloud, labels = usable(scene.cloud(number)), scene.labels.get(number)
+                stream = seed, zlib.crc32(scene.name.encode(errors="replace")), number
+                work = partial(measure, _Trial(chosen, radius, seeded(*stream)), cloud, labels)
+                results.append(store.kept(digest(key, cloud.points, cloud.dropped, labels, stream), work))
+            rows = tabulate(scene, dict(zip(numbers, team.gathered(results), strict=True)))
+            table |= {f"{scene.name}{row}": cells for row, cells in rows.items()}
     return table
 
 
-def _against_labels(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
-    if not scene.labels:
-        raise InputError(f"{scene.name} has no labelled keypoints. Its shapes can be tried with the task 'rotation'.")
-    tallies: dict[str, list[tuple[int, Indices, Indices]]] = {}
-    for number in numbers:
-        cloud = usable(scene.cloud(number))
-        if cloud.dropped:
-            raise InputError(f"{cloud.name} has points that are not finite, so its labels' rows would be wrong.")
-        labels = checked_rows(scene.labels[number], cloud)
-        ranking, radius = trial.rank(cloud, len(cloud))
-        distances = geodesics(cloud.points, labels)
-        for name, rows in trial.selections(ranking.suppressed(_NEAR / radius), len(labels)).items():
-            tallies.setdefault(name, []).append((len(rows), *hits_and_union(distances[:, rows])))
+def _against_labels(trial: _Trial, cloud: Cloud, labels: Indices | None) -> dict[str, list[Any]]:
+    """For each selection: its size, its hits and its union."""
+    if labels is None:
+        raise InputError(f"{cloud.name} has no labelled keypoints. Such shapes can be tried with the task 'rotation'.")
+    if cloud.dropped:
+        raise InputError(f"{cloud.name} has points that are not finite, so its labels' rows would be wrong.")
+    ranking, radius = trial.rank(cloud, len(cloud))
+    distances = geodesics(cloud.points, checked_rows(labels, cloud))
+    selections = trial.selections(ranking.suppressed(_NEAR / radius), len(labels))
+    return {name: [len(rows), *hits_and_union(distances[:, rows])] for name, rows in selections.items()}
+
+
+def _iou(scene: Scene, results: dict[int, Any]) -> Table:
     table: Table = {}
-    for name, tally in tallies.items():
-        counts, hits, unions = (np.sum(column, 0) for column in zip(*tally, strict=True))
+    for name in next(iter(results.values())):
+        counts, hits, unions = (
+            np.sum(column, 0) for column in zip(*(own[name] for own in results.values()), strict=True)
+        )
         curve = zip(_THRESHOLDS, 100 * hits / np.maximum(unions, 1), strict=True)
-        table[f", {name}"] = {"keypoints": counts / len(tally)} | {f"{t:.2f}": float(iou) for t, iou in curve}
+        table[f", {name}"] = {"keypoints": counts / len(results)} | {f"{t:.2f}": float(iou) for t, iou in curve}
     return table
 
 
@@ -114,30 +138,33 @@ def hits_and_union(distances: Points) -> tuple[Indices, Indices]:
     return near.any(2).sum(1), len(distances) + (~near.any(1)).sum(1)
 
 
-def _under_rotation(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
-    shares = []
-    for number in numbers:
-        cloud = usable(scene.cloud(number))
-        turned = Cloud(cloud.points @ random_rotation(trial.rng).T, cloud.name)
-        rankings = [trial.rank(own, max(_COUNTS))[0] for own in (cloud, turned)]
-        for count in _COUNTS:
-            before, after = (cloud.points[trial.detector.choose(ranking, count).rows] for ranking in rankings)
-            shares.append(np.mean(KDTree(after).query(before)[0] <= _NEAR))
-    means = 100 * np.reshape(shares, (-1, len(_COUNTS))).mean(0)
+def _under_rotation(trial: _Trial, cloud: Cloud, labels: Indices | None) -> list[float]:
+    """For each count, the share that repeats."""
+    turned = Cloud(cloud.points @ random_rotation(trial.rng).T, cloud.name)
+    rankings, shares = [trial.rank(own, max(_COUNTS))[0] for own in (cloud, turned)], []
+    for count in _COUNTS:
+        before, after = (cloud.points[trial.detector.choose(ranking, count).rows] for ranking in rankings)
+        shares.append(float(np.mean(KDTree(after).query(before)[0] <= _NEAR)))
+    return shares
+
+
+def _repeated(scene: Scene, results: dict[int, Any]) -> Table:
+    means = 100 * np.mean(list(results.values()), 0)
     return {"": {str(count): float(share) for count, share in zip(_COUNTS, means, strict=True)}}
 
 
-def _across_poses(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
-    clouds, selections = [], []
-    for number in numbers:
-        clouds.append(cloud := usable(scene.cloud(number)))
-        ranking, _ = trial.rank(cloud, len(cloud))
-        selections.append(trial.selections(ranking, max(round(_PRIOR_SHARE * len(ranking)), 1)))
+def _selected(trial: _Trial, cloud: Cloud, labels: Indices | None) -> dict[str, Indices]:
+    ranking, _ = trial.rank(cloud, len(cloud))
+    return trial.selections(ranking, max(round(_PRIOR_SHARE * len(ranking)), 1))
+
+
+def _across_poses(scene: Scene, results: dict[int, Any]) -> Table:
+    clouds, selections = [usable(scene.cloud(number)) for number in results], list(results.values())
     if len(clouds) < 2 or len(set(map(len, clouds))) > 1:
         raise InputError(f"{scene.name} must hold two or more shapes in which row i is the same place.")
     table: Table = {}
     for name in selections[0]:
-        rows = [selection[name] for selection in selections]
+        rows = [np.array(selection[name], np.int64) for selection in selections]
         shared = sum(len(np.intersect1d(*two)) for two in pairwise(rows))
         either = sum(len(np.union1d(*two)) for two in pairwise(rows))
         pairs = zip(clouds[1:], pairwise(rows), strict=True)
@@ -151,8 +178,9 @@ def _across_poses(trial: _Trial, scene: Scene, numbers: Iterable[int]) -> Table:
     return table
 
 
-_TASKS: dict[str, Callable[[_Trial, Scene, Iterable[int]], Table]] = {
-    "labels": _against_labels,
-    "rotation": _under_rotation,
-    "consistency": _across_poses,
+# What is measured on each shape, and how a scene's results become rows.
+_TASKS: dict[str, tuple[Callable[[_Trial, Cloud, Indices | None], Any], Callable[[Scene, dict[int, Any]], Table]]] = {
+    "labels": (_against_labels, _iou),
+    "rotation": (_under_rotation, _repeated),
+    "consistency": (_selected, _across_poses),
 }

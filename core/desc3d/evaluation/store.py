@@ -29,11 +29,11 @@ def digest(*parts: Any) -> str:
     return hashed.hexdigest()[:32]
 
 
-def code_digest(pipeline: Pipeline, detector: Detector) -> str:
+def code_digest(pipeline: Pipeline | None, detector: Detector) -> str:
     """Of the source of the core and of the pipeline's plugins, so that an edit never meets stale results."""
-    components = (pipeline, *pipeline.components(), detector, pipeline.solver)
+    components = [detector, *([] if pipeline is None else [*pipeline.components(), pipeline.solver])]
     sources: list[Any] = []
-    for package in sorted({type(component).__module__.partition(".")[0] for component in components}):
+    for package in sorted({type(component).__module__.partition(".")[0] for component in components} | {"desc3d"}):
         file = getattr(sys.modules.get(package), "__file__", None)
         if file is None:  # a notebook has no source to compare
             return secrets.token_hex()
@@ -69,8 +69,11 @@ class Store:
         return features, seconds
 
     def outcome(self, key: str, make: Callable[[], Outcome]) -> Outcome:
-        if row := self._outcomes.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone():
-            return Outcome(**json.loads(row[0]))
-        outcome = make()
-        self._outcomes.execute("REPLACE INTO outcomes VALUES (?, ?)", [key, json.dumps(asdict(outcome))])
-        return outcome
+        return Outcome(**self.kept(key, lambda: asdict(make())))
+
+    def kept(self, key: str, make: Callable[[], Any]) -> Any:
+        """What `make` gives, as it comes back from JSON. Arrays become lists."""
+        if not (row := self._outcomes.execute("SELECT outcome FROM outcomes WHERE key = ?", [key]).fetchone()):
+            row = [json.dumps(make(), default=np.ndarray.tolist)]
+            self._outcomes.execute("REPLACE INTO outcomes VALUES (?, ?)", [key, *row])
+        return json.loads(row[0])

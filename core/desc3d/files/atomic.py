@@ -22,7 +22,10 @@ def check_output(
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{path} is an input; write the result somewhere else.")
     if path.exists() and not replace:
-        raise InputError(f"{path} already exists. Choose another name, or replace it with --force.")
+        raise InputError(
+            f"{path} already exists. Choose another name, or replace it with --force (in Python, replace=True; for"
+            " train, force=True)."
+        )
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import os
 import re
+import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from desc3d.files.formats.table import Table
 from desc3d.geometry import Cloud, Points
 
 CLOUD_SUFFIXES = tuple(FORMATS)
+KEYPOINTS_ENDING = "-keypoints"
 
 
 def read(path: str | os.PathLike[str]) -> Cloud:
@@ -77,9 +80,21 @@ def _own_copy(column: NDArray[Any]) -> NDArray[Any]:
 
 
 def scans_among(files: Iterable[Path], also_generic: bool = False) -> list[Path]:
-    """Those with a scan's suffix. Suffixes like .txt count only if asked for, or if there are no others."""
+    """Those with a scan's suffix, but for our results. Suffixes like .txt count if asked for, or if no others do."""
     found = {path: FORMATS[path.suffix.lower()] for path in files if path.suffix.lower() in FORMATS and path.is_file()}
+    stems = {path.with_suffix("") for path in found}
+    found = {path: form for path, form in found.items() if not _is_result(path, stems)}
     return [path for path, form in found.items() if also_generic or not form.generic] or list(found)
+
+
+def _is_result(path: Path, stems: set[Path]) -> bool:
+    """Whether `desc keypoints` wrote it beside its scan, or `desc describe` wrote it. Both would read as clouds."""
+    if path.stem.endswith(KEYPOINTS_ENDING):
+        return path.with_name(path.stem.removesuffix(KEYPOINTS_ENDING) or path.name) in stems
+    if path.suffix.lower() == ".npz":
+        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return {"format.npy", "descriptors.npy", "model.npy"} <= set(archive.namelist())
+    return False
 
 
 def scans_in(folder: Path) -> list[Path]:

@@ -69,7 +69,7 @@ def build(plan: Plan, device: Device, name: str | None = None, model: Model | No
     chosen = pick_device(device)
     for part in (*plan.stages, *plan.losses, plan.detector, plan.solver):
         if absent := part.component.absent():
-            raise InputError(f"'{part.name}' needs {' and '.join(absent)}, which is not installed.")
+            raise InputError(f"'{part.name}' needs {' and '.join(absent)}, which is not installed. Add it with pip.")
     check_memory(plan, chosen)
     pipeline = Pipeline(plan, name)
     if model:

@@ -113,8 +113,14 @@ def _finish(
 ) -> None:
     """Write the best model, with its solver fitted if that learns. Fine-tuning keeps the solver as it was."""
     best, pairs = compose(run.best, learner.place), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
-    if not fine_tune and pairs >= _FEWEST_SOLVER_PAIRS and isinstance(best.solver, LearnedSolver):
-        fit_solver(best, datasets, pairs, bar, run.team)
+    if not fine_tune and isinstance(best.solver, LearnedSolver):
+        if pairs >= _FEWEST_SOLVER_PAIRS:
+            fit_solver(best, datasets, pairs, bar, run.team)
+        else:
+            bar.console.print(
+                f"The solver '{best.plan.solver.name}' stays unfitted, and so works without what it learns: steps times"
+                f" train.solver_pairs is {pairs}, and it needs {_FEWEST_SOLVER_PAIRS}."
+            )
     run.team.wait()
     if run.team.leads:
         save_model(best, out, force)

@@ -17,6 +17,8 @@ _PLAIN = r"(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?"
 _GROUPED = r"\d{1,3}([.,' \xa0\u202f]\d{3})+([.,]\d*)?"
 _NUMBER = re.compile(f"[-+\u2212]?({_PLAIN}|{_GROUPED})", re.IGNORECASE)
 _FIELD_LIKE = re.compile(r"(^|[\W_])[xyz]\d?($|[\W_])|^(id|time\w*|intensity|range|index)$", re.IGNORECASE)
+# This many comments of three numbers each may describe an empty table. More are its rows.
+_MOST_NOTES = 3
 _FRACTION = re.compile(r"\d[^\w\s:/-]\d")
 
 
@@ -60,6 +62,9 @@ def find_layout(head: list[str]) -> Layout | None:
     lines = {number: line.partition(" #")[0] for number, line in enumerate(head, 1) if has_content(line)}
     separator, rows = max(_partings(lines), key=lambda parting: _evenness(parting[1].values()))
     if not rows:
+        marked = {number: line.lstrip("#/% ") for number, line in enumerate(head) if number + 1 not in lines}
+        if max(_evenness(found.values()) for _, found in _partings(marked)) > _MOST_NOTES:
+            raise FormatError("ambiguous: all its rows begin like comments, with #, // or %. Remove those marks")
         if all(line.strip() == "0" or _header_in([line], None, []) for line in lines.values()):
             return None
         raise NoTableError("not a table of points in UTF-8: it has no row with three numbers")

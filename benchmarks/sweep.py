@@ -48,8 +48,12 @@ def jobs():
 
 
 def describing(name, pipeline, count):
-    command = f"describe A --pipeline {pipeline} --keypoints {count} --radius {radius} --force"
-    return f"`describe` {count}, `{name}`", lambda a, b: desc3d.describe(a, count, pipeline, radius), command
+    command = f"describe A --pipeline {pipeline} --keypoints {count} --radius {radius} --detector random --force"
+    return (
+        f"`describe` {count}, `{name}`",
+        lambda a, b: desc3d.describe(a, count, pipeline, radius, detector="random"),
+        command,
+    )
 
 
 def report(*clouds):

@@ -13,6 +13,7 @@ import desc3d
 from conftest import write_ply
 from desc3d import compute, threads
 from desc3d.datasets import open_dataset
+from desc3d.geometry.neighbours import Grid
 from desc3d.matching import mutual_rows, nearest_rows
 from desc3d.training.sampling import Sampler
 from desc3d.training.waiting import Waiting
@@ -119,6 +120,15 @@ def test_training_spins_on_an_idle_machine_and_sleeps_on_a_busy_one():
                 times.append(spinning if waiting.spinning else 1)
                 waiting.record(times[-1])
             assert np.mean(times) < 1.1 * best
+
+
+def test_a_dense_scan_that_is_not_thinned_is_described_in_bounded_memory(monkeypatch):
+    points, held, within = np.random.default_rng(0).random((100_000, 3)) * [1, 1, 0.01], [], Grid.within
+    monkeypatch.setattr(Grid, "within", lambda *given: held.append((near := within(*given)).offsets.nbytes) or near)
+    model = desc3d.compose({"stages": ["none", "points", "pointnet"], "voxel": 0})
+    model.ready = True
+    assert desc3d.describe(points, 256, model, 1.0).valid.all()
+    assert max(held) < 2**27
 
 
 def test_tiled_matching_agrees_with_the_whole_table():

@@ -55,6 +55,11 @@ class Grid:
         self.points = points.take(order, 0)
         self._coordinates = np.ascontiguousarray(self.points.T, np.float32)
 
+    @property
+    def search_bytes(self) -> int:
+        """About the most that one centre's neighbours take: on a surface, 32 cells, with turned copies."""
+        return 32 * 32 * int(np.diff(self._firsts).max())
+
     def within(self, centres: Floats, radius: float, device: torch.device | None = None) -> Neighbours:
         """The points at most `radius` from each of the (K, 3) centres, including any at the centre itself."""
         count, limit = len(centres), np.float32(radius**2)

@@ -132,7 +132,8 @@ class Pipeline(nn.Module):
         valid = np.empty(count, np.bool_)
         on_cpu = self.device.type == "cpu"
         most, room = _CHUNK if on_cpu else _GPU_CHUNK
-        chunk = min(most, max(1, min(room, capacity(self.device) // 8) // bytes_per_keypoint(self.plan)))
+        each = max(bytes_per_keypoint(self.plan), scan.grid.search_bytes)  # a scan that is not thinned may be dense
+        chunk = min(most, max(1, min(room, capacity(self.device) // 8) // each))
         grain, workers = max(1, min(chunk, _CHUNK[0]) // 16), thread_count() if on_cpu else 1
 
         @torch.no_grad()

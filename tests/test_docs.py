@@ -49,6 +49,14 @@ def test_the_schema_accepts_real_specs_and_refuses_mistakes(desc):
         assert not validator.is_valid(mistake), mistake
 
 
+def test_our_figures_beside_the_papers_are_the_current_ones():
+    figures, table = re.compile(r"\d+\.\d"), (ROOT / "docs" / "papers.md").read_text().split("## ")[1]
+    ours = {
+        figure for row in table.splitlines() if row.startswith("|") for figure in figures.findall(row.split("|")[4])
+    }
+    assert ours and ours <= set(figures.findall((ROOT / "docs" / "results.md").read_text()))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

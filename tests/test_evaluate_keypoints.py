@@ -88,6 +88,15 @@ def test_a_repeated_run_measures_only_the_shapes_that_are_missing(monkeypatch):
     assert len(ranked) == 2 * 5
 
 
+def test_the_datas_name_changes_no_figure(tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, points=[LINE])
+    one, other = (
+        desc3d.evaluate_keypoints("random", tmp_path / f"{n}.npz", "rotation", cache=tmp_path / n) for n in "ab"
+    )
+    assert one["a"] == other["b"]
+
+
 def test_labels_command(desc, tmp_path):
     data = keypointnet(tmp_path, [0, 199])
     heading, row = desc("evaluate", "centroid", "--data", data).stdout.splitlines()

@@ -19,7 +19,7 @@ from desc3d.training.sampling import Sampler
 from desc3d.training.waiting import Waiting
 
 HOST = """
-import os, resource, sys
+import os, resource, signal, sys
 import numpy as np, threadpoolctl, torch
 import numba, scipy.linalg  # which brings a thread pool of its own
 
@@ -50,6 +50,15 @@ assert "sympy" not in sys.modules  # torch imports it on some paths, which takes
 loader = torch.utils.data.DataLoader(pipelines, None, num_workers=2, collate_fn=work, timeout=120)
 for ours, theirs in zip(here, loader, strict=True):
     assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(ours)
+
+for count in 2, 8:  # a plain fork, which unlike a DataLoader's keeps the number of threads
+    torch.set_num_threads(count)
+    pose = desc3d.register("a.ply", "b.ply").transform
+    if not os.fork():
+        signal.alarm(60)
+        os._exit(not np.allclose(desc3d.register("a.ply", "b.ply").transform, pose))
+    assert os.wait()[1] == 0
+torch.set_num_threads(2)
 
 descriptors, peak = np.random.default_rng(0).random((40_000, 8), np.float32), resource.getrusage(0).ru_maxrss
 assert len(desc3d.matching.mutual_rows(descriptors, descriptors, torch.device("cpu"))) > 39_000
@@ -129,6 +138,13 @@ def test_a_dense_scan_that_is_not_thinned_is_described_in_bounded_memory(monkeyp
     model.ready = True
     assert desc3d.describe(points, 256, model, 1.0).valid.all()
     assert max(held) < 2**27
+
+
+def test_a_callers_autocast_changes_no_descriptor(room):
+    usual = desc3d.describe(room[0], 50, "equivariant").descriptors
+    with torch.autocast("cpu"):
+        np.testing.assert_array_equal(desc3d.describe(room[0], 50, "equivariant").descriptors, usual)
+        assert torch.is_autocast_enabled("cpu")
 
 
 def test_tiled_matching_agrees_with_the_whole_table():

@@ -77,7 +77,7 @@ class Looker:
     def _detected(self, source: Scan, target: Scan) -> Iterator[Look]:
         ours, theirs = (scan.derived(self, self._places) for scan in (source, target))
         yield _look(self.pipeline, source, target, Pass(ours, theirs))
-        if "normals" in vars(target):
+        if target.has_normals:
             # A flat scan does not show which side its sensor was on, and the wrong one reverses its normals.
             behind = source.derived("from behind", Scan.from_behind)
             yield _look(self.pipeline, behind, target, Pass(ours, theirs))
@@ -130,7 +130,7 @@ def _look(pipeline: Pipeline, source: Scan, target: Scan, wanted: Pass) -> Look:
         return _described(pipeline, *side, wanted.zoom)
 
     sides = [(source, wanted.source), (target, wanted.target)]
-    are_few = source is not target and all(len(places) <= _FEW for _, places in sides)
+    are_few = pipeline.device.type == "cpu" and source is not target and all(len(places) <= _FEW for _, places in sides)
     ours, theirs = side_by_side(describe, sides) if are_few else map(describe, sides)
     return Look(ours, theirs, pipeline.device, pipeline.kernel_device)
 

@@ -1,11 +1,12 @@
 """Sharing work among the CPU's threads, which sleep while they wait."""
 
+import ctypes
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,6 +20,8 @@ Result = TypeVar("Result")
 # With more, they would queue for Python's lock.
 _MAX_WORKERS = 4
 _this_thread = threading.local()
+# After `torch.set_num_threads`, MKL ignores OpenMP's limit. It is linked into torch, hidden from threadpoolctl.
+_limit_mkl = getattr(ctypes.CDLL(torch._C.__file__), "MKL_Set_Num_Threads_Local", None)
 
 
 def thread_count() -> int:
@@ -39,14 +42,18 @@ def own_threads(count: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def _limited(budget: int, for_torch: int) -> Iterator[None]:
-    """OpenMP's limit holds for this thread alone, and is put back."""
-    torch.get_num_threads()  # torch sets a thread up on first use, which would undo the limit
-    before, _this_thread.budget = getattr(_this_thread, "budget", 0), budget
-    try:
-        with _openmp().limit(limits=for_torch):
-            yield
-    finally:
-        _this_thread.budget = before
+    """All of this holds for this thread alone, and is put back."""
+    torch.get_num_threads()  # torch sets a thread up on first use, which would undo the limits
+    with ExitStack() as undo:
+        undo.callback(setattr, _this_thread, "budget", getattr(_this_thread, "budget", 0))
+        _this_thread.budget = budget
+        undo.enter_context(_openmp().limit(limits=for_torch))
+        if _limit_mkl:
+            undo.callback(_limit_mkl, _limit_mkl(for_torch))
+        # A caller's autocast would reach only the work that its own thread happens to take.
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -71,21 +78,22 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
                     errors[place] = error
                     deque(places, 0)
 
-    share_out(take, len(items), workers)
+    # Once a thread has led others of torch's, they hang in any process that it forks. Only ours never fork.
+    share_out(take, len(items), workers, here=threads < 2 * workers or hasattr(_this_thread, "is_ours"))
     if errors:
         raise errors[min(errors)]
     return [results[place] for place in range(len(items))]
 
 
-def share_out(take: Callable[[Iterator[int]], None], count: int, threads: int) -> None:
-    """Call `take` on this thread and on others, with one iterator over `range(count)` that all draw from.
+def share_out(take: Callable[[Iterator[int]], None], count: int, threads: int, here: bool = True) -> None:
+    """Call `take` on that many threads, with one iterator over `range(count)` that all draw from.
 
-    The caller never waits for a thread that has not begun, so calls may nest, and a busy core delays nothing.
+    With `here`, the caller is one of them. It then never waits for a thread that has not begun, so calls may nest.
     """
     places = iter(range(count))
-    others = [_pool(os.getpid()).submit(take, places) for _ in range(threads - 1)]
+    others = [_pool(os.getpid()).submit(take, places) for _ in range(threads - here)]
     try:
-        take(places)
+        take(places) if here else wait(others)
     finally:
         deque(places, 0)  # after an error, no more are begun
         wait(others := [other for other in others if not other.cancel()])
@@ -101,7 +109,7 @@ def keep_freed_memory() -> None:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since a fork inherits no threads. Lasting ones keep their heaps and oneDNN's caches."""
-    return ThreadPoolExecutor(2 * (os.cpu_count() or 1), "desc3d")
+    return ThreadPoolExecutor(2 * (os.cpu_count() or 1), "desc3d", setattr, (_this_thread, "is_ours", True))
 
 
 @cache

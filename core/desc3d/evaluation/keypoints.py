@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import zlib
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -87,15 +86,17 @@ def evaluate_keypoints(
     radius, team = chosen.own_radius if radius is None else radius, Team.joined(distributed)
     # A detector that is given as an object may have changed in ways that its fingerprint does not show.
     own = secrets.token_hex() if chosen is detector else code_digest(chosen.host, chosen)
-    key, table = digest(own, chosen.fingerprint(), chosen.place, task, radius), Table()
+    key, table = (
+        digest(own, chosen.fingerprint(), chosen.host and chosen.host.spec.precision, chosen.place, task, radius),
+        Table(),
+    )
     with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and team.leads) as bar:
         for scene in scenes:
             numbers, results = list(scene.scans)[:sample], []
             for number in bar.track(team.share(numbers), description=scene.name):
                 cloud, labels = usable(scene.cloud(number)), scene.labels.get(number)
-                stream = seed, zlib.crc32(scene.name.encode(errors="replace")), number
-                work = partial(measure, _Trial(chosen, radius, seeded(*stream)), cloud, labels)
-                results.append(store.kept(digest(key, cloud.points, cloud.dropped, labels, stream), work))
+                work = partial(measure, _Trial(chosen, radius, seeded(seed, number)), cloud, labels)
+                results.append(store.kept(digest(key, cloud.points, cloud.dropped, labels, seed, number), work))
             rows = tabulate(scene, dict(zip(numbers, team.gathered(results), strict=True)))
             table |= {f"{scene.name}{row}": cells for row, cells in rows.items()}
     return table

@@ -92,7 +92,7 @@ def _is_result(path: Path, stems: set[Path]) -> bool:
     if path.stem.endswith(KEYPOINTS_ENDING):
         return path.with_name(path.stem.removesuffix(KEYPOINTS_ENDING) or path.name) in stems
     if path.suffix.lower() == ".npz":
-        with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        with suppress(Exception), zipfile.ZipFile(path) as archive:  # a damaged one is named when it is read
             return {"format.npy", "descriptors.npy", "model.npy"} <= set(archive.namelist())
     return False
 

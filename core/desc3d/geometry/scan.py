@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -53,14 +52,26 @@ class Scan:
         """Where the cloud puts its sensor: at its viewpoint, or else at the origin of its coordinates."""
         return self.to_local(np.zeros(3) if self.cloud.viewpoint is None else self.cloud.viewpoint)
 
-    @cached_property
+    @property
     def tree(self) -> Any:
         """A `scipy.spatial.KDTree` of the points."""
-        return KDTree(self.points, balanced_tree=False, compact_nodes=False)
+        return self.derived(KDTree, lambda scan: KDTree(scan.points, balanced_tree=False, compact_nodes=False))
 
-    @cached_property
+    @property
     def normals(self) -> Floats:
         """(N, 3) unit normals that face the sensor, wherever the cloud has been moved."""
+        return self.derived(Scan._normals, Scan._normals)
+
+    @normals.setter
+    def normals(self, normals: Floats) -> None:
+        self._derived[Scan._normals] = normals
+
+    @property
+    def has_normals(self) -> bool:
+        """Whether anything has asked for them."""
+        return Scan._normals in self._derived
+
+    def _normals(self) -> Floats:
         normals, given = estimate_normals(self.points, self.tree), self.cloud.normals
         if given is not None:
             signs = signs_from(self.to_local(self.cloud.points), given, self.points, normals)
@@ -71,9 +82,9 @@ class Scan:
         normals[np.einsum("ij,ij->i", normals, sensor - self.points) < 0] *= -1
         return normals
 
-    @cached_property
+    @property
     def _frame(self) -> Frame:
-        return own_frame(self.points)
+        return self.derived(own_frame, lambda scan: own_frame(scan.points))
 
     def own_keys(self, places: Points, voxel: float) -> Indices:
         """A key for the voxel of each of the (K, 3) places, on a grid that moves with the scan."""
@@ -92,7 +103,7 @@ class Scan:
     def from_behind(self) -> "Scan":
         """The same scan with its normals reversed."""
         other = copy(self)
-        other.normals, other._derived = -self.normals, {}
+        other._derived = {Scan._normals: -self.normals, KDTree: self.tree}
         return other
 
 

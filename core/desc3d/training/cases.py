@@ -1,6 +1,8 @@
 """Fitting a learned solver, on whole pairs as `register` meets them."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +16,6 @@ from desc3d.interfaces import Dataset, LearnedSolver
 from desc3d.pipelines import Pipeline
 from desc3d.progress import map_with_progress
 from desc3d.team import Team
-from desc3d.threads import own_threads
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
@@ -27,6 +28,7 @@ _WARPED, _DRIFT = 0.3, 0.06
 # The share of cases with only a few hundred points.
 _SPARSE, _FEWEST_POINTS = 0.08, 300
 _STRANGERS = 3
+_taking_turns = threading.Lock()
 
 
 def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar: Progress, team: Team) -> None:
@@ -37,15 +39,16 @@ def fit_solver(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar:
 
     def study(index: int) -> Any:
         rng = np.random.default_rng([seed, 2, index])
-        one, other, truth = make_case(datasets[index % len(datasets)], rng)
+        dataset = datasets[index % len(datasets)]
+        with nullcontext() if dataset.thread_safe else _taking_turns:
+            one, other, truth = make_case(dataset, rng)
         source, target = scans_for(pipeline, one, other)
         truth = None if truth is None else between_scans(source, target, truth)
         looks = looks_in(pipeline, source, target, solver.schedule(source, target))
         return solver.study(source, target, looks, truth, rng)
 
     pipeline.eval()
-    with own_threads(None if all(dataset.thread_safe for dataset in datasets) else 1):
-        studies = team.gathered(map_with_progress(study, team.share(range(count)), bar, "fitting the solver"))
+    studies = team.gathered(map_with_progress(study, team.share(range(count)), bar, "fitting the solver"))
     if team.leads:
         solver.fit(studies, seed)
 

@@ -18,10 +18,9 @@ _GAPS, _MOST_TRIES = (1, 2, 4, 8), 150
 class Paired(Dataset):
     """Another dataset's scenes. Those with no poses get the ones that the model is sure of, if most scans have one."""
 
-    thread_safe = True
-
     def __init__(self, dataset: Dataset, model: Pipeline, bar: Progress) -> None:
         super().__init__(dataset.config, dataset.path)
+        self.thread_safe = dataset.thread_safe
         self.scenes = [dataset[index] for index in range(len(dataset))]
         for index, scene in enumerate(self.scenes):
             if not scene.pairs and len(scene.scans) > 1:

@@ -65,7 +65,7 @@ class Training(Settings):
     restart: int | None = Field(None, ge=1, description="the step at which the `cosine` schedule begins a second time")
     decay: float = Field(0.7, gt=0, le=1, description="the factor of the `steps` schedule")
     decay_every: int = Field(4000, ge=1)
-    solver_pairs: float = Field(0.1, ge=0, le=100, description="pairs that a learned solver studies, for each step")
+    solver_pairs: float = Field(0.05, ge=0, le=100, description="pairs that a learned solver studies, for each step")
     validate_every: int = Field(250, ge=1)
     fine_tuning: FineTuning = FineTuning()
     seed: int = Field(0, ge=0, lt=2**63)

@@ -37,8 +37,8 @@ from desc3d.training.waiting import Waiting
 
 _CHECKPOINT_SECONDS = 15
 _VALIDATION_BATCHES = 6
-# From fewer, a solver would learn a confidence that means nothing.
-_FEWEST_SOLVER_PAIRS = 200
+# A judge from this many already beats none. From far fewer, its confidence would mean nothing.
+_FEWEST_SOLVER_PAIRS = 150
 
 
 @on_best_device

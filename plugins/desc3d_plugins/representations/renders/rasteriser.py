@@ -43,9 +43,8 @@ class Rasterise(Operation):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         discs, cameras, lens = ctx.scene
-        slopes = soften(discs, cameras, lens, gradient.contiguous() if lens.device else gradient.contiguous().numpy())[
-            1
-        ]
+        gradient = gradient.contiguous()
+        _, slopes = soften(discs, cameras, lens, gradient if lens.device else gradient.numpy())
         return torch.as_tensor(slopes).float().cpu(), None, None
 
 

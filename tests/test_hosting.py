@@ -11,7 +11,7 @@ import torch
 
 import desc3d
 from conftest import write_ply
-from desc3d import compute, threads
+from desc3d import compute, matching, threads
 from desc3d.datasets import open_dataset
 from desc3d.geometry.neighbours import Grid
 from desc3d.matching import mutual_rows, nearest_rows
@@ -156,6 +156,15 @@ def test_tiled_matching_agrees_with_the_whole_table():
     np.testing.assert_allclose(found.crowds, (-table).logsumexp(1), 1e-5)
     mutual = {(i, j) for i, j in enumerate(table.argmin(1).tolist()) if table[:, j].argmin() == i}
     assert set(map(tuple, mutual_rows(ours, theirs, torch.device("cpu")).tolist())) == mutual
+
+
+def test_matching_sets_of_any_size_takes_few_sizes_of_product(monkeypatch):
+    sizes = set()
+    monkeypatch.setattr(matching, "matmul", lambda a, b: sizes.add((a.shape, b.shape)) or a @ b)
+    for count in range(1, 500, 7):
+        found = nearest_rows(ours := torch.randn(count, 8, generator=torch.Generator().manual_seed(0)), ours.flip(0))
+        assert found.partners.tolist() == list(reversed(range(count))) and len(found.closest) == count
+    assert len(sizes) <= 8
 
 
 @pytest.mark.parametrize("preset", ["default", "equivariant", "multiview", "ukpgan"])

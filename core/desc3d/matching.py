@@ -12,6 +12,8 @@ from desc3d.threads import side_by_side, thread_count
 
 # The rows and columns of distances held at a time: on a CPU, what fits its cache.
 _TILE, _GPU_TILE = (256, 2048), (8192, 8192)
+# oneDNN takes 3 ms and a megabyte for each new size of product, so rows and columns are padded to multiples of these.
+_STEPS, _FAR = (64, 256), 1e30
 
 
 class Nearest(NamedTuple):
@@ -29,7 +31,7 @@ class Nearest(NamedTuple):
 def squared_distances(ours: Tensor, theirs: Tensor) -> Tensor:
     """(K, L), from (K, D) and (L, D)."""
     left, right = _factors(ours, theirs)
-    return matmul(left, right.T)
+    return left @ right.T
 
 
 def _factors(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,17 +44,25 @@ def _factors(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
+def _padded(factor: Tensor, step: int, squares: int) -> Tensor:
+    """With more rows, which are far from all others. `squares` is the column of the squared lengths."""
+    spare = factor.new_zeros(-len(factor) % step, factor.shape[1])
+    spare[:, squares], spare[:, -3 - squares] = _FAR, 1
+    return torch.cat([factor, spare])
+
+
 def nearest_rows(ours: Tensor, theirs: Tensor, crowds: bool = False) -> Nearest:
     """In bounded memory. It fills in either `closest` or, if asked, `crowds`. Of equals, the first is the nearest."""
     (left, right), (height, width) = _factors(ours, theirs), _TILE if ours.is_cpu else _GPU_TILE
+    left, right = _padded(left, _STEPS[0], -2), _padded(right, _STEPS[1], -1)
     # Results go into place at once. Small tensors kept between the large ones would fragment the heap without bound.
-    partners, sums = ours.new_zeros(len(ours), dtype=torch.int64), ours.new_zeros(len(ours))
-    distances, starts = ours.new_full((len(ours),), torch.inf), range(0, len(ours), height)
+    partners, sums = ours.new_zeros(len(left), dtype=torch.int64), ours.new_zeros(len(left))
+    distances, starts = ours.new_full((len(left),), torch.inf), range(0, len(left), height)
 
     def sweep(own: range) -> Tensor:
-        closest = ours.new_full((len(theirs),), torch.inf)
+        closest = ours.new_full((len(right),), torch.inf)
         for rows in (slice(start, start + height) for start in own):
-            for columns in (slice(start, start + width) for start in range(0, len(theirs), width)):
+            for columns in (slice(start, start + width) for start in range(0, len(right), width)):
                 table = matmul(left[rows], right[columns].T)
                 found = argmin(table)
                 least = table.gather(1, found[:, None])[:, 0]
@@ -66,7 +76,7 @@ def nearest_rows(ours: Tensor, theirs: Tensor, crowds: bool = False) -> Nearest:
 
     shares = max(min(thread_count() if ours.is_cpu else 1, len(starts) // 2), 1)
     closest = torch.stack(side_by_side(sweep, [starts[share::shares] for share in range(shares)])).amin(0)
-    return Nearest(partners, distances, closest, sums.log())
+    return Nearest(partners[: len(ours)], distances[: len(ours)], closest[: len(theirs)], sums[: len(ours)].log())
 
 
 def mutual_rows(ours: Floats, theirs: Floats, device: torch.device) -> Indices:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -79,19 +79,20 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
                     deque(places, 0)
 
     # Once a thread has led others of torch's, they hang in any process that it forks. Only ours never fork.
-    share_out(take, len(items), workers, here=threads < 2 * workers or hasattr(_this_thread, "is_ours"))
+    here = threads < 2 * workers or hasattr(_this_thread, "is_ours")
+    share_out(take, len(items), workers - here, workers - here, here)
     if errors:
         raise errors[min(errors)]
     return [results[place] for place in range(len(items))]
 
 
-def share_out(take: Callable[[Iterator[int]], None], count: int, threads: int, here: bool = True) -> None:
-    """Call `take` on that many threads, with one iterator over `range(count)` that all draw from.
+def share_out(take: Callable[[Iterator[int]], None], count: int, helpers: int, of: int, here: bool = True) -> None:
+    """Call `take` on `helpers` threads from a pool `of` so many, with one iterator over `range(count)` for them all.
 
-    With `here`, the caller is one of them. It then never waits for a thread that has not begun, so calls may nest.
+    With `here`, the caller takes part. It then never waits for a thread that has not begun, so calls may nest.
     """
     places = iter(range(count))
-    others = [_pool(os.getpid()).submit(take, places) for _ in range(threads - here)]
+    others = [_pool(of).submit(take, places) for _ in range(helpers)]
     try:
         take(places) if here else wait(others)
     finally:
@@ -106,10 +107,12 @@ def keep_freed_memory() -> None:
     np.empty(30 * 2**20, np.uint8)
 
 
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a fork inherits no threads. Lasting ones keep their heaps and oneDNN's caches."""
-    return ThreadPoolExecutor(2 * (os.cpu_count() or 1), "desc3d", setattr, (_this_thread, "is_ours", True))
+def _pool(size: int) -> ThreadPoolExecutor:
+    """The calling thread's own. Lasting threads keep oneDNN's caches, but also their heaps, so none is spare."""
+    pools, key = vars(_this_thread), f"pool of {size} in {os.getpid()}"  # a fork inherits no threads
+    if key not in pools:
+        pools[key] = ThreadPoolExecutor(size, "desc3d", setattr, (_this_thread, "is_ours", True))
+    return cast(ThreadPoolExecutor, pools[key])
 
 
 @cache

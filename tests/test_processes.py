@@ -34,12 +34,17 @@ SPECS = {
     "judged": {"stages": ["cylinder", "circular"], "solver": "cascade"},
 }
 WORKER = """
-import json, os, sys
+import atexit, json, os, sys
 from pathlib import Path
 import desc3d
 from desc3d.training import loop
 
 loop._VALIDATION_BATCHES, loop._FEWEST_SOLVER_PAIRS, seen, take_steps = 2, 2, {}, loop._take_steps
+
+@atexit.register
+def leave_no_thread_of_the_group():
+    if any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")):
+        os._exit(3)
 
 def watched(learner, optimiser, run, training, *rest):
     take_steps(learner, optimiser, run, training, *rest)

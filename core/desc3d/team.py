@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -32,6 +33,8 @@ class Team:
         if not distributed.is_initialized():
             if not distributed.is_torchelastic_launched() or os.environ.get("WORLD_SIZE", "1") == "1":
                 return cls()
+            # Imported later, as optimisers do, it would keep the group alive. Its threads can then abort Python's exit.
+            import_module("torch.distributed.nn")
             distributed.init_process_group("gloo", timeout=_PATIENCE)
             atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
         return cls(distributed.get_rank(), distributed.get_world_size())

@@ -105,7 +105,7 @@ def test_work_that_is_shared_out_may_nest_and_raises_the_first_error(count):
         compute.launch(fill, 1000, out := np.zeros(1000), compute.Scratch((2,)), grain=7)
         return sum(threads.side_by_side(abs, [number, -1])) * int(out.prod())
 
-    with threads.own_threads(count):
+    with threads._limited(count, 1):
         assert threads.side_by_side(item, range(10)) == list(range(1, 11))
         with pytest.raises(ValueError, match="11"):
             threads.side_by_side(item, range(100))
@@ -115,7 +115,7 @@ def test_work_that_is_shared_out_may_nest_and_raises_the_first_error(count):
 def test_the_number_of_threads_changes_no_pose_and_no_training_batch(room):
     results = []
     for count in 1, 3:
-        with threads.own_threads(count):
+        with threads._limited(count, 1):
             sampler = Sampler(desc3d.compose("points").plan, [open_dataset("shapes")], torch.device("cpu"), False)
             results.append([desc3d.register(*room[:2]).transform, *(sampler.batch(n).keypoints for n in range(3))])
     torch.testing.assert_close(*results, rtol=0, atol=1e-5)

@@ -83,7 +83,7 @@ def launch(
         for part in own:
             body(count * part // parts, count * (part + 1) // parts, *given)
 
-    take(iter([0])) if threads == 1 else share_out(take, parts, threads - 1, thread_count() - 1)
+    share_out(take, parts, threads - 1, thread_count() - 1)
 
 
 def empty(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from desc3d.compute import argmin, matmul
 from desc3d.geometry import Floats, Indices
@@ -13,7 +14,7 @@ from desc3d.threads import side_by_side, thread_count
 # The rows and columns of distances held at a time: on a CPU, what fits its cache.
 _TILE, _GPU_TILE = (256, 2048), (8192, 8192)
 # oneDNN takes 3 ms and a megabyte for each new size of product, so rows and columns are padded to multiples of these.
-_STEPS, _FAR = (64, 256), 1e30
+_STEPS, _FAR = (64, 256), 1e15
 
 
 class Nearest(NamedTuple):
@@ -34,27 +35,22 @@ def squared_distances(ours: Tensor, theirs: Tensor) -> Tensor:
     return left @ right.T
 
 
-def _factors(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
-    """With two more columns, so that one product gives the squared distances."""
+def _factors(ours: Tensor, theirs: Tensor, steps: tuple[int, int] = (1, 1)) -> tuple[Tensor, Tensor]:
+    """With two more columns, so that one product gives the squared distances. Far rows pad them to the `steps`."""
     centre = theirs.mean(0)  # centring keeps the squares below from cancelling
-    ours, theirs = ours - centre, theirs - centre
+    ours, theirs = (
+        pad(side - centre, (0, 0, 0, -len(side) % step), value=_FAR)
+        for side, step in zip((ours, theirs), steps, strict=True)
+    )
     return (
         torch.cat([-2 * ours, ours.square().sum(1, keepdim=True), torch.ones_like(ours[:, :1])], 1),
         torch.cat([theirs, torch.ones_like(theirs[:, :1]), theirs.square().sum(1, keepdim=True)], 1),
     )
 
 
-def _padded(factor: Tensor, step: int, squares: int) -> Tensor:
-    """With more rows, which are far from all others. `squares` is the column of the squared lengths."""
-    spare = factor.new_zeros(-len(factor) % step, factor.shape[1])
-    spare[:, squares], spare[:, -3 - squares] = _FAR, 1
-    return torch.cat([factor, spare])
-
-
 def nearest_rows(ours: Tensor, theirs: Tensor, crowds: bool = False) -> Nearest:
     """In bounded memory. It fills in either `closest` or, if asked, `crowds`. Of equals, the first is the nearest."""
-    (left, right), (height, width) = _factors(ours, theirs), _TILE if ours.is_cpu else _GPU_TILE
-    left, right = _padded(left, _STEPS[0], -2), _padded(right, _STEPS[1], -1)
+    (left, right), (height, width) = _factors(ours, theirs, _STEPS), _TILE if ours.is_cpu else _GPU_TILE
     # Results go into place at once. Small tensors kept between the large ones would fragment the heap without bound.
     partners, sums = ours.new_zeros(len(left), dtype=torch.int64), ours.new_zeros(len(left))
     distances, starts = ours.new_full((len(left),), torch.inf), range(0, len(left), height)

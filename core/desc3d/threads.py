@@ -30,13 +30,13 @@ def thread_count() -> int:
 
 
 @contextmanager
-def own_threads(count: int | None = None) -> Iterator[None]:
+def own_threads() -> Iterator[None]:
     """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `side_by_side`.
 
     torch's threads spin while they wait for each other, which beside a busy process took up to 30 times as long. Ours
-    sleep. With a `count`, there are that many in all.
+    sleep.
     """
-    with _limited(count or thread_count(), 1):
+    with _limited(thread_count(), 1):
         yield
 
 

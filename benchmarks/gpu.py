@@ -17,9 +17,9 @@ from desc3d import registry
 from desc3d.datasets import open_dataset
 from desc3d.geometry import pose_error
 from desc3d.testing import stages
-from desc3d.testing.hosts import Host, plans_with
+from desc3d.testing.assertions import NotCheckedError
+from desc3d.testing.harness import Harness, plans_with
 from desc3d.testing.hybrids import runnable, tiny
-from desc3d.testing.verdicts import NotCheckedError
 from timing import finish, report, seconds
 
 device, start = sys.argv[1] if len(sys.argv) > 1 else "cuda", time.perf_counter()
@@ -86,7 +86,9 @@ def preset(name):
 
 for entry in runnable(*registry.STAGE_KINDS, "loss"):
     for plan, place in plans_with(entry):
-        attempt(f"{entry.name} in {plan.name}", lambda plan=plan, place=place: stages.device(Host(tiny(plan), place)))
+        attempt(
+            f"{entry.name} in {plan.name}", lambda plan=plan, place=place: stages.device(Harness(tiny(plan), place))
+        )
 for kind, check in ("solver", solve), ("detector", detect), ("preset", preset):
     for entry in registry.entries(kind):
         attempt(entry.name, lambda check=check, name=entry.name: check(name))

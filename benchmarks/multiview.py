@@ -10,7 +10,7 @@ import torch
 
 import desc3d
 from desc3d.geometry import Patches, Scan
-from desc3d.threads import side_by_side
+from desc3d.threads import parallel_map
 from timing import baseline_factor, finish, report, seconds
 
 BASELINE = 32e-3  # seconds a keypoint
@@ -25,7 +25,7 @@ def rendering(cloud):
     orient, render = imported.stages["normal_0"].from_patches, imported.stages["renders_0"]
     chunks = [Patches(scan, own, orient(Patches(scan, own))[0].numpy()) for own in np.split(centres, 64)]
     return (
-        1e3 * seconds(lambda: side_by_side(torch.no_grad()(lambda chunk: render(chunk).shape), chunks)) / len(centres)
+        1e3 * seconds(lambda: parallel_map(torch.no_grad()(lambda chunk: render(chunk).shape), chunks)) / len(centres)
     )
 
 

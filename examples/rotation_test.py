@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 import desc3d
 from desc3d.datasets import open_dataset
 from desc3d.geometry import Patches, Scan
-from desc3d.harmonics import SO3Transform, turn_spectrum
+from desc3d.harmonics import SO3Transform, rotate_spectrum
 from desc3d.interfaces import Batch
 
 ANGLES = range(0, 181, 30)
@@ -27,7 +27,7 @@ def codes(model, points, rotation):
     code, port = model(batch, ["code"])["code"], model.plan.flow.port("code")
     if port.turns:
         spectrum = SO3Transform(port.bandwidth).analyse(code.flatten(0, 1))
-        code = turn_spectrum(spectrum, torch.tensor(rotation).float().expand(len(code), 3, 3), port.bandwidth)
+        code = rotate_spectrum(spectrum, torch.tensor(rotation).float().expand(len(code), 3, 3), port.bandwidth)
     return code.flatten(1)
 
 

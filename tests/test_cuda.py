@@ -16,10 +16,10 @@ import torch
 
 import desc3d
 from cuda_on_host import OnHost
-from desc3d import devices
 from desc3d.interfaces import Batch, Matches
+from desc3d.pipelines import devices
 from desc3d.testing.samples import landscape, patches_of
-from desc3d_plugins.moments import moments
+from desc3d_plugins._shared.moments import moments
 from desc3d_plugins.solvers.consensus import Consensus
 from desc3d_plugins.solvers.ransac import Ransac
 
@@ -73,7 +73,7 @@ def compare(job, launched, **tolerance):
 
 
 def simulate():
-    cuda, launched = import_module("desc3d.cuda"), set()
+    cuda, launched = import_module("desc3d.compute.cuda"), set()
 
     def start(device, kernel, count, workers, shared, own):
         launched.add(kernel)
@@ -94,7 +94,12 @@ def compiled():
 @pytest.mark.parametrize("job", JOBS)
 def test_kernels_compile_for_an_h100_and_that_code_gives_the_cpus_answers(job, monkeypatch, compiled):
     pytest.importorskip("numba_cuda")
-    cuda, nvvm, launched, modules = import_module("desc3d.cuda"), import_module("numba.cuda.cudadrv.nvvm"), set(), []
+    cuda, nvvm, launched, modules = (
+        import_module("desc3d.compute.cuda"),
+        import_module("numba.cuda.cudadrv.nvvm"),
+        set(),
+        [],
+    )
     monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
     compile_ir = nvvm.compile_ir
     monkeypatch.setattr(nvvm, "compile_ir", lambda ir, **options: modules.append(ir) or compile_ir(ir, **options))

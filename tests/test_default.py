@@ -12,13 +12,13 @@ from desc3d.geometry import (
     Patches,
     Scan,
     clearance,
+    coarse_surface,
     make_pose,
     move,
-    outline,
     pose_error,
     random_rotation,
+    range_image,
     refine,
-    sight,
     sorted_cells,
 )
 from desc3d.geometry.surface import make_surface, nearest, with_normals
@@ -52,7 +52,7 @@ def test_axis_and_cylinder(room):
     frames = stages["axis_0"].from_patches(Patches(scan, centres))[0].numpy()
     signals = stages["cylinder_0"](Patches(scan, centres, frames)).numpy()
     for centre, frame, signal in zip(centres, frames, signals, strict=True):
-        supports = [(scan.thinned(reach / 9) - centre) / reach for reach in (0.55, 1.3, 2.8)]
+        supports = [(scan.downsampled(reach / 9) - centre) / reach for reach in (0.55, 1.3, 2.8)]
         supports = [offsets[np.linalg.norm(offsets, axis=1) <= 1] for offsets in supports]
         weights = [np.square(1 - np.linalg.norm(offsets, axis=1)) for offsets in supports]
         normal = np.linalg.eigh(np.cov(supports[0].T, aweights=weights[0]))[1][:, 0]
@@ -98,7 +98,7 @@ def test_nearest_points_and_normals():
         offsets = surface.points[tree.query_ball_point(surface.points[row], 0.3)] - surface.points[row]
         values, axes = np.linalg.eigh(np.cov(offsets.T, aweights=1 - np.square(offsets / 0.3).sum(1)))
         assert abs(axes[:, 0] @ surface.normals[row]) > 0.9999
-        assert surface.bends[row] == pytest.approx(values[0] / values.sum(), abs=1e-4)
+        assert surface.variation[row] == pytest.approx(values[0] / values.sum(), abs=1e-4)
 
 
 @pytest.mark.parametrize("noise", [0.0005, 0.005])
@@ -148,7 +148,7 @@ def test_consensus_finds_a_pose_that_one_match_in_a_hundred_agrees_with():
 
 def test_free_space_lies_between_the_sensor_and_the_scan():
     scan = Scan(open_dataset(None)[19].cloud(0), 0.5, 1 / 15)
-    seen, points = sight(scan), outline(scan).points[::20]
+    seen, points = range_image(scan), coarse_surface(scan).points[::20]
     nearer, on, further = (
         np.array([clearance(seen, tuple(scan.origin + share * (point - scan.origin)))[0] for point in points])
         for share in (0.4, 1, 1.3)

@@ -6,7 +6,7 @@ import torch
 
 import desc3d
 from desc3d.geometry import Patches, Scan, random_rotation
-from desc3d.harmonics import SO3Transform, spectrum_size, turn_spectrum
+from desc3d.harmonics import SO3Transform, rotate_spectrum, spectrum_size
 from desc3d.interfaces import Batch
 from desc3d_plugins.encoders.correlation import Correlation, support_rotations
 
@@ -31,7 +31,7 @@ def test_correlation_commutes_with_any_rotation(seed):
     rotation = torch.tensor(random_rotation(np.random.default_rng(seed))).float()[None]
 
     def turn(x):
-        return turn_spectrum(x.flatten(1), rotation, 6).transpose(0, 1)
+        return rotate_spectrum(x.flatten(1), rotation, 6).transpose(0, 1)
 
     torch.testing.assert_close(layer(turn(spectrum)), turn(layer(spectrum)), atol=1e-4, rtol=1e-4)
 
@@ -52,7 +52,7 @@ def test_code_turns_with_the_cloud(room, seed):
         batch = Batch([Patches(scan, scan.to_local(points[::200]).astype(np.float32))], torch.device("cpu"))
         code = pipeline(batch, ["code"])["code"].detach()
         frames = torch.tensor(frame).float().expand(len(code), 3, 3)
-        return turn_spectrum(SO3Transform(4).analyse(code[:, 0]), frames, 4).flatten(1).numpy()
+        return rotate_spectrum(SO3Transform(4).analyse(code[:, 0]), frames, 4).flatten(1).numpy()
 
     original, turned = spectrum(room[0], np.eye(3)), room[0] @ rotation.T
     assert np.median(relative(spectrum(turned, rotation), original)) < 0.1
@@ -86,7 +86,7 @@ def test_self_orientation_finds_a_planted_peak(config, degrees):
     peaks = torch.tensor(np.array([random_rotation(np.random.default_rng(seed)) for seed in range(50)])).float()
     at_identity = torch.cat([torch.eye(2 * degree + 1).flatten() for degree in range(4)])
     frames, reliable = orienter.from_code(
-        turn_spectrum(at_identity[:, None].repeat(1, 50), peaks.mT, 4).transpose(0, 1)
+        rotate_spectrum(at_identity[:, None].repeat(1, 50), peaks.mT, 4).transpose(0, 1)
     )
     cosines = ((frames * peaks).sum((1, 2)) - 1) / 2
     assert reliable.all()

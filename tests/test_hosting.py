@@ -11,12 +11,13 @@ import torch
 
 import desc3d
 from conftest import write_ply
-from desc3d import compute, matching, threads
+from desc3d import compute, threads
 from desc3d.datasets import open_dataset
+from desc3d.geometry import matching
+from desc3d.geometry.matching import mutual_rows, nearest_rows
 from desc3d.geometry.neighbours import Grid
-from desc3d.matching import mutual_rows, nearest_rows
 from desc3d.training.sampling import Sampler
-from desc3d.training.waiting import Waiting
+from desc3d.training.wait_policy import WaitPolicy
 
 HOST = """
 import os, resource, signal, sys
@@ -61,7 +62,7 @@ for count in 2, 8:  # a plain fork, which unlike a DataLoader's keeps the number
 torch.set_num_threads(2)
 
 descriptors, peak = np.random.default_rng(0).random((40_000, 8), np.float32), resource.getrusage(0).ru_maxrss
-assert len(desc3d.matching.mutual_rows(descriptors, descriptors, torch.device("cpu"))) > 39_000
+assert len(desc3d.geometry.matching.mutual_rows(descriptors, descriptors, torch.device("cpu"))) > 39_000
 assert resource.getrusage(0).ru_maxrss - peak < 100_000
 """
 
@@ -103,12 +104,12 @@ def test_work_that_is_shared_out_may_nest_and_raises_the_first_error(count):
         if number in (11, 12):
             raise ValueError(number)
         compute.launch(fill, 1000, out := np.zeros(1000), compute.Scratch((2,)), grain=7)
-        return sum(threads.side_by_side(abs, [number, -1])) * int(out.prod())
+        return sum(threads.parallel_map(abs, [number, -1])) * int(out.prod())
 
     with threads._limited(count, 1):
-        assert threads.side_by_side(item, range(10)) == list(range(1, 11))
+        assert threads.parallel_map(item, range(10)) == list(range(1, 11))
         with pytest.raises(ValueError, match="11"):
-            threads.side_by_side(item, range(100))
+            threads.parallel_map(item, range(100))
         assert threads.thread_count() == count
 
 
@@ -122,12 +123,12 @@ def test_the_number_of_threads_changes_no_pose_and_no_training_batch(room):
 
 
 def test_training_spins_on_an_idle_machine_and_sleeps_on_a_busy_one():
-    with Waiting() as waiting:
+    with WaitPolicy() as wait_policy:
         for spinning, best in (0.6, 0.6), (30, 1), (0.6, 0.6):
             times = []
             for _ in range(6000):
-                times.append(spinning if waiting.spinning else 1)
-                waiting.record(times[-1])
+                times.append(spinning if wait_policy.spinning else 1)
+                wait_policy.record(times[-1])
             assert np.mean(times) < 1.1 * best
 
 
@@ -171,6 +172,6 @@ def test_matching_sets_of_any_size_takes_few_sizes_of_product(monkeypatch):
 def test_a_cpu_without_bfloat16_or_onednn_gives_the_same_descriptors(room, monkeypatch, preset):
     usual = desc3d.describe(room[0], np.arange(0, 6000, 60), preset).descriptors
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    monkeypatch.setattr(compute, "_ONEDNN", False)
+    monkeypatch.setattr(compute.products, "_ONEDNN", False)
     plain = desc3d.describe(room[0], np.arange(0, 6000, 60), preset).descriptors
     assert np.linalg.norm(usual - plain) < 0.05 * np.linalg.norm(plain - plain.mean(0))

@@ -13,12 +13,13 @@ from desc3d import Cloud, InputError
 from desc3d.datasets import open_dataset
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
 from desc3d.interfaces import Verdict
-from desc3d.joining import joining, listing
-from desc3d.joining.groups import Groups
-from desc3d.joining.posegraph import Link, misfits, optimised
-from desc3d.joining.search import Search
-from desc3d.joining.tightening import tighten
 from desc3d.progress import progress_bar
+from desc3d.registration.multiway import listing
+from desc3d.registration.multiway import register as joining
+from desc3d.registration.multiway.groups import Groups
+from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
+from desc3d.registration.multiway.refinement import refine_graph
+from desc3d.registration.multiway.search import Search
 
 
 def assert_near(estimate, truth, at, degrees=1.5, distance=0.04):
@@ -28,9 +29,9 @@ def assert_near(estimate, truth, at, degrees=1.5, distance=0.04):
 
 def test_scans_end_in_the_first_ones_frame_and_are_described_once(tour, monkeypatch):
     clouds, poses = tour
-    seen, infer = [], desc3d.alignment.infer_features
+    seen, infer = [], desc3d.registration.pairwise.infer_features
     monkeypatch.setattr(
-        desc3d.alignment, "infer_features", lambda *given: seen.append(given[2].tobytes()) or infer(*given)
+        desc3d.registration.pairwise, "infer_features", lambda *given: seen.append(given[2].tobytes()) or infer(*given)
     )
     result = desc3d.register_many(clouds)
     assert result.success and result.reference == 0 and len(seen) == len(set(seen))
@@ -159,47 +160,47 @@ def graph(tour):
         [make_pose(pose[:3, :3], move(scan.centre, pose) / 0.5) for scan, pose in zip(scans, tour[1], strict=True)]
     )
 
-    def link(source, target, turn=(0, 0, 0), shift=(0, 0, 0)):
+    def edge(source, target, turn=(0, 0, 0), shift=(0, 0, 0)):
         error = make_pose(Rotation.from_rotvec(turn).as_matrix(), np.array(shift))
-        return Link.measured(scans, source, target, error @ inverse(truth[target]) @ truth[source])
+        return Edge.measured(scans, source, target, error @ inverse(truth[target]) @ truth[source])
 
-    return scans, truth, link
+    return scans, truth, edge
 
 
 def test_optimising_recovers_poses_that_fit_every_link(graph):
-    _, truth, link = graph
-    links, rng = [link(i, j) for i in range(5) for j in range(i)], np.random.default_rng(0)
+    _, truth, edge = graph
+    edges, rng = [edge(i, j) for i in range(5) for j in range(i)], np.random.default_rng(0)
     start = truth @ [
         make_pose(Rotation.from_rotvec(rng.normal(0, 0.05, 3)).as_matrix(), rng.normal(0, 0.2, 3)) for _ in truth
     ]
-    assert misfits(links, start).max() > 0.3 > 1e-4 > misfits(links, optimised(links, start, [4, 1])).max()
+    assert residuals(edges, start).max() > 0.3 > 1e-4 > residuals(edges, optimised(edges, start, [4, 1])).max()
 
 
 def test_a_false_loop_is_outvoted_and_drift_is_taken_out(graph):
-    scans, truth, link = graph
-    false, groups = link(4, 0, turn=(0, 0.3, 0), shift=(1.5, 0, 0.5)), Groups(scans)
-    drifting = [link(i, i - step, shift=(0.06 * step, 0, 0)) for step in (1, 2) for i in range(step, 5)]
+    scans, truth, edge = graph
+    false, groups = edge(4, 0, turn=(0, 0.3, 0), shift=(1.5, 0, 0.5)), Groups(scans)
+    drifting = [edge(i, i - step, shift=(0.06 * step, 0, 0)) for step in (1, 2) for i in range(step, 5)]
     confidences = {false: 0.9999} | dict.fromkeys(drifting, 0.99)
     groups.join(confidences)
-    kept = tighten(groups, confidences, progress_bar(False))
-    assert len(groups.by_size()) == 1 and false not in kept and misfits([false], groups.poses)[0] > 1
+    kept = refine_graph(groups, confidences, progress_bar(False))
+    assert len(groups.by_size()) == 1 and false not in kept and residuals([false], groups.poses)[0] > 1
     assert_near(groups.between(4, 0), inverse(truth[0]) @ truth[4], np.zeros(3), distance=0.07)
 
 
 def test_a_lone_sure_link_is_refused_if_it_drives_a_scan_through_the_others(graph):
-    scans, _, link = graph
-    sound = dict.fromkeys((link(i, j) for i in range(4) for j in range(i)), 0.999)
-    for last, count in (link(4, 3), 1), (link(4, 3, turn=(1.2, 0.8, 0)), 2):
+    scans, _, edge = graph
+    sound = dict.fromkeys((edge(i, j) for i in range(4) for j in range(i)), 0.999)
+    for last, count in (edge(4, 3), 1), (edge(4, 3, turn=(1.2, 0.8, 0)), 2):
         groups = Groups(scans)
         groups.join(sound | {last: 0.98})
         assert len(groups.by_size()) == count
 
 
 def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(graph):
-    scans, _, link = graph
-    search, groups, lead = Search(scans, None, None), Groups(scans), link(4, 0)
-    groups.join(dict.fromkeys([link(1, 0), link(2, 1), link(4, 3)], 0.999))
-    search.verdicts[4, 0], search._links[4, 0] = Verdict(lead.pose, 0.3, ""), lead
+    scans, _, edge = graph
+    search, groups, lead = Search(scans, None, None), Groups(scans), edge(4, 0)
+    groups.join(dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999))
+    search.verdicts[4, 0], search._edges[4, 0] = Verdict(lead.pose, 0.3, ""), lead
     pairs = list(search._follow_ups(groups, groups.by_size()[1]))
     assert pairs[0] == (3, 2) and all(source > 2 >= target for source, target in pairs)
     assert not list(search._follow_ups(groups, groups.by_size()[1]))
@@ -207,7 +208,7 @@ def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(grap
 
 def test_a_dense_scan_is_lightened_to_the_same_surface():
     points = np.random.default_rng(0).random((600_000, 3)) * [4, 3, 0] + [5e5, 4e6, 10]
-    light = joining.lightened(Cloud(points)).points
+    light = joining.capped(Cloud(points)).points
     assert 100_000 < len(light) < 250_000
     np.testing.assert_allclose([light.min(0), light.max(0)], [points.min(0), points.max(0)], 0, 0.01)
 

@@ -6,7 +6,7 @@ import torch
 
 import desc3d
 from desc3d.geometry import Patches, Scan
-from desc3d.harmonics import SO3Transform, SphereTransform, row_weights, turn_spectrum
+from desc3d.harmonics import SO3Transform, SphereTransform, rotate_spectrum, row_weights
 from desc3d_plugins.encoders.correlation import Correlation, support_rotations
 
 
@@ -45,7 +45,7 @@ def test_turning_a_code(reference, bandwidth):
     data, transform = reference("s2cnn"), SO3Transform(bandwidth)
     code = torch.tensor(data[f"rot{bandwidth}_input"])
     inverse = torch.tensor(data["rot_matrix"]).float().T[None]
-    turned = turn_spectrum(transform.analyse(code.flatten(0, -4)), inverse, bandwidth)[0]
+    turned = rotate_spectrum(transform.analyse(code.flatten(0, -4)), inverse, bandwidth)[0]
     assert_close(transform.synthesise(turned).reshape(code.shape), data[f"rot{bandwidth}_output"])
 
 

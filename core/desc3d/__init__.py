@@ -10,41 +10,41 @@ from desc3d import registry
 from desc3d.errors import InputError, LossWarning
 
 if TYPE_CHECKING:
-    from desc3d.alignment import Registration, register
-    from desc3d.detection import Keypoints, detect
     from desc3d.evaluation import evaluate, evaluate_keypoints
     from desc3d.features import Features, describe, match
+    from desc3d.features.detection import Keypoints, detect
+    from desc3d.features.folders import describe_folder
     from desc3d.files import read, write
-    from desc3d.folders import describe_folder
     from desc3d.geometry import Cloud
-    from desc3d.joining import Assembly, register_many
     from desc3d.pipelines import Pipeline, compose
-    from desc3d.results import write_poses
-    from desc3d.seeing.drawing import draw
-    from desc3d.seeing.report import report
+    from desc3d.registration.multiway import Assembly, register_many
+    from desc3d.registration.pairwise import Registration, register
+    from desc3d.registration.pose_files import write_poses
     from desc3d.training import train
+    from desc3d.viz.drawing import draw
+    from desc3d.viz.report import report
 
 _HOMES = {
-    "Assembly": "joining",
+    "Assembly": "registration.multiway",
     "Cloud": "geometry",
     "Features": "features",
-    "Keypoints": "detection",
+    "Keypoints": "features",
     "Pipeline": "pipelines",
-    "Registration": "alignment",
+    "Registration": "registration.pairwise",
     "compose": "pipelines",
     "describe": "features",
-    "describe_folder": "folders",
-    "detect": "detection",
-    "draw": "seeing.drawing",
+    "describe_folder": "features",
+    "detect": "features",
+    "draw": "viz.drawing",
     "evaluate": "evaluation",
     "evaluate_keypoints": "evaluation",
     "match": "features",
     "read": "files",
     "write": "files",
-    "write_poses": "results",
-    "register": "alignment",
-    "register_many": "joining",
-    "report": "seeing.report",
+    "write_poses": "registration.pose_files",
+    "register": "registration.pairwise",
+    "register_many": "registration.multiway",
+    "report": "viz.report",
     "train": "training",
 }
 

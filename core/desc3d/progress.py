@@ -12,7 +12,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from desc3d.threads import side_by_side
+from desc3d.threads import parallel_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,8 +32,10 @@ def progress_bar(show: bool) -> Progress:
     )
 
 
-def map_with_progress(work: Callable[[Item], Result], items: Sequence[Item], bar: Progress, what: str) -> list[Result]:
-    """The results of `side_by_side`, under a bar that is gone when they are done."""
+def map_with_progress[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], bar: Progress, what: str
+) -> list[Result]:
+    """The results of `parallel_map`, under a bar that is gone when they are done."""
     task = bar.add_task(what, total=len(items))
     if not bar.console.is_terminal:  # where no bar is drawn
         bar.console.print(f"{what.capitalize()}: {len(items)}")
@@ -44,6 +46,6 @@ def map_with_progress(work: Callable[[Item], Result], items: Sequence[Item], bar
         return result
 
     try:
-        return side_by_side(counted, items)
+        return parallel_map(counted, items)
     finally:
         bar.remove_task(task)

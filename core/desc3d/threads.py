@@ -31,7 +31,7 @@ def thread_count() -> int:
 
 @contextmanager
 def own_threads() -> Iterator[None]:
-    """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `side_by_side`.
+    """Keep torch's operations on the calling thread, and leave its other threads to `launch` and `parallel_map`.
 
     torch's threads spin while they wait for each other, which beside a busy process took up to 30 times as long. Ours
     sleep.
@@ -56,7 +56,7 @@ def _limited(budget: int, for_torch: int) -> Iterator[None]:
         yield
 
 
-def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def parallel_map[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Do `work` on each item, on a few threads that split the caller's among them. It raises the first item's error.
 
     Whole items side by side keep the cores busier than many short operations that are each split.
@@ -80,13 +80,13 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
 
     # Once a thread has led others of torch's, they hang in any process that it forks. Only ours never fork.
     here = threads < 2 * workers or hasattr(_this_thread, "is_ours")
-    share_out(take, len(items), workers - here, workers - here, here)
+    distribute(take, len(items), workers - here, workers - here, here)
     if errors:
         raise errors[min(errors)]
     return [results[place] for place in range(len(items))]
 
 
-def share_out(take: Callable[[Iterator[int]], None], count: int, helpers: int, of: int, here: bool = True) -> None:
+def distribute(take: Callable[[Iterator[int]], None], count: int, helpers: int, of: int, here: bool = True) -> None:
     """Call `take` on `helpers` threads from a pool `of` so many, with one iterator over `range(count)` for them all.
 
     With `here`, the caller takes part. It then never waits for a thread that has not begun, so calls may nest.

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import desc3d
-from desc3d.cli.common import is_leader, note, notes_on_stderr
+from desc3d.cli.common import is_rank_0, note, notes_on_stderr
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
@@ -55,7 +55,7 @@ def main() -> None:
         with (
             warnings.catch_warnings(action="always", category=LossWarning),
             notes_on_stderr(),
-            redirect_stdout(sys.stdout if is_leader() else io.StringIO()),
+            redirect_stdout(sys.stdout if is_rank_0() else io.StringIO()),
         ):
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="desc")

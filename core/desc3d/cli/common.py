@@ -30,13 +30,13 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Replace the output i
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def is_leader() -> bool:
+def is_rank_0() -> bool:
     """Of the processes that `torchrun` starts, only the first speaks."""
     return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("RANK", "0") == "0"
 
 
 def note(text: str) -> None:
-    if is_leader():
+    if is_rank_0():
         typer.echo(text, err=True)
 
 

@@ -26,7 +26,7 @@ def demo(
     from desc3d.datasets import open_dataset
     from desc3d.files import check_output, write_atomically
     from desc3d.geometry import make_pose, move, pose_error, random_rotation
-    from desc3d.seeing.charts import before_and_after
+    from desc3d.viz.charts import before_and_after
 
     names = (Path(f"demo-{number}.png" if number > 1 else "demo.png") for number in count(1))
     out = out or next(name for name in names if force or not name.exists())

@@ -18,7 +18,7 @@ from desc3d.cli.common import (
     JsonOption,
     RadiusOption,
     SeedOption,
-    is_leader,
+    is_rank_0,
     print_table,
 )
 from desc3d.errors import InputError
@@ -95,7 +95,7 @@ def evaluate(
 ) -> None:
     """Print the standard table: of matches and poses on pairs, or of keypoints on shapes. It resumes if repeated."""
     from desc3d.datasets import open_dataset
-    from desc3d.detection import open_detector
+    from desc3d.features.detection import open_detector
     from desc3d.files import check_output, write_atomically
     from desc3d.pipelines import ready
 
@@ -153,7 +153,7 @@ def evaluate(
         typer.echo(json.dumps(summaries if len(summaries) > 1 else summaries[next(iter(rows))]))
     else:
         _print_pairs("pipeline" if len(specs) > 1 else "keypoints", summaries, rows, curve)
-    if plot and is_leader():
+    if plot and is_rank_0():
         write_atomically(plot, _recall_plot(rows, summaries if curve else {}), force)
     return None
 
@@ -178,7 +178,7 @@ def _print_pairs(corner: str, summaries: Mapping[str, Any], rows: Mapping[str, A
 
 
 def _recall_plot(rows: Mapping[str, Any], summaries: Mapping[str, Any]) -> bytes:
-    from desc3d.seeing.charts import recall_against_time
+    from desc3d.viz.charts import recall_against_time
 
     has_poses = all(row["registration_recall"] is not None for row in rows.values())
     key = "registration_recall" if has_poses else "feature_match_recall"

@@ -34,7 +34,7 @@ def list_all(context: typer.Context) -> None:
 @plugins.command()
 def show(name: Annotated[str, typer.Argument(help="A component or preset.")]) -> None:
     """Show what a component declares, and its parameters; or a preset's spec."""
-    from desc3d.reference import declarations, explanation, parameters
+    from desc3d.cli.reference import declarations, explanation, parameters
 
     entry = registry.find(name)
     loaded = entry.load()
@@ -59,7 +59,7 @@ def new(
     out: Annotated[Path | None, typer.Option(help="The folder to make. Default: desc3d-NAME.")] = None,
 ) -> None:
     """Write a package with one working component and its test."""
-    from desc3d.scaffold import write_package
+    from desc3d.cli.scaffold import write_package
 
     folder = write_package(name, kind, out)
     typer.echo(folder)
@@ -86,7 +86,7 @@ def check(
 @plugins.command()
 def schema() -> None:
     """Print the JSON Schema of specs, with the installed components, for an editor."""
-    from desc3d.reference import spec_schema
+    from desc3d.cli.reference import spec_schema
 
     typer.echo(json.dumps(spec_schema(), indent=1))
 
@@ -96,7 +96,7 @@ def reference(
     origin: Annotated[str, typer.Option("--from", help="The distribution to document.")] = "desc3d",
 ) -> None:
     """Print a distribution's components and presets as a Markdown page."""
-    from desc3d.reference import markdown
+    from desc3d.cli.reference import markdown
 
     typer.echo(markdown(origin), nl=False)
 

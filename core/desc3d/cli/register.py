@@ -81,7 +81,7 @@ def register(
 
 def _inputs(scans: Sequence[Path], outputs: Sequence[Path]) -> list[Path]:
     """The files, without those outputs that an earlier run left among them."""
-    from desc3d.joining.listing import Found, listed
+    from desc3d.registration.multiway.listing import Found, listed
 
     again = {path.resolve() for path in outputs}
     files = (
@@ -97,7 +97,7 @@ def _check_outputs(
 ) -> None:
     """Before any work is done."""
     from desc3d.files import check_output, format_to_write
-    from desc3d.results import check_pose_files
+    from desc3d.registration.pose_files import check_pose_files
 
     if out:
         format_to_write(out)
@@ -140,6 +140,6 @@ def _show_assembly(result: "Assembly", as_json: bool) -> None:
 
 
 def _print(result: "Registration | Assembly", as_json: bool) -> None:
-    from desc3d import results
+    from desc3d.registration import pose_files
 
-    typer.echo((results.as_json if as_json else results.as_text)(result).encode(errors="replace"), nl=False)
+    typer.echo((pose_files.as_json if as_json else pose_files.as_text)(result).encode(errors="replace"), nl=False)

@@ -13,21 +13,21 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from desc3d import registry
-from desc3d.alignment import Registration, align, register
-from desc3d.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.compute import ProcessGroup
 from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
-from desc3d.detection import DetectorSource, open_detector
-from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right, repeatability
 from desc3d.evaluation.store import Store, code_digest, digest
 from desc3d.features import Features, describe_scan, match
+from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import usable
 from desc3d.geometry import Indices, Scan, inverse, make_pose, move, pose_error, random_rotation
 from desc3d.interfaces import Described, Detector, Look, Pair, Scene
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
+from desc3d.pipelines.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.pipelines.devices import on_best_device
 from desc3d.progress import progress_bar
-from desc3d.team import Team
+from desc3d.registration.pairwise import Registration, align, register
 from desc3d.threads import own_threads
 
 _FRAGMENTS_HELD = 80
@@ -99,9 +99,9 @@ def evaluate(
             f"No pair is left to evaluate at overlaps of {overlap[0]:g} to {overlap[1]:g}. An overlap is from 0 to 1."
         )
 
-    team, outcomes = Team.joined(distributed), []
-    own = team.share([(scene, pair) for scene, pairs in work for pair in pairs])
-    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and team.leads) as bar:
+    processes, outcomes = ProcessGroup.joined(distributed), []
+    own = processes.share([(scene, pair) for scene, pairs in work for pair in pairs])
+    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and processes.is_rank_0) as bar:
         key = digest(
             model.fingerprint(),
             chooser.fingerprint(),
@@ -131,7 +131,7 @@ def evaluate(
                 outcomes.append((scene.name, outcome))
                 bar.update(task, advance=1, description=scene.name)
     results: dict[str, list[Outcome]] = {}
-    for name, outcome in team.gathered(outcomes):
+    for name, outcome in processes.gathered(outcomes):
         results.setdefault(name, []).append(outcome)
     return Report(results)
 

@@ -15,18 +15,18 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from desc3d.arguments import checked_rows, choose_radius, seeded
+from desc3d.compute import ProcessGroup
 from desc3d.datasets import Data, first_scenes, open_dataset
-from desc3d.detection import DetectorSource, open_detector
-from desc3d.devices import on_best_device
 from desc3d.errors import InputError, nearest_names
 from desc3d.evaluation.store import Store, code_digest, digest
+from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import usable
 from desc3d.geometry import Cloud, Indices, Points, random_rotation
 from desc3d.interfaces import Detector, Ranking, Scene
 from desc3d.pipelines import Device
+from desc3d.pipelines.arguments import checked_rows, choose_radius, seeded
+from desc3d.pipelines.devices import on_best_device
 from desc3d.progress import progress_bar
-from desc3d.team import Team
 from desc3d.threads import own_threads
 
 Table = dict[str, dict[str, float]]
@@ -83,21 +83,21 @@ def evaluate_keypoints(
     scenes, (measure, tabulate) = first_scenes(dataset, sample), _TASKS[task]
     if dataset.generated:
         scenes = [Scene("generated", dict(enumerate(scene.cloud(0) for scene in scenes)))]
-    radius, team = chosen.own_radius if radius is None else radius, Team.joined(distributed)
+    radius, processes = chosen.own_radius if radius is None else radius, ProcessGroup.joined(distributed)
     # A detector that is given as an object may have changed in ways that its fingerprint does not show.
     own = secrets.token_hex() if chosen is detector else code_digest(chosen.host, chosen)
     key, table = (
         digest(own, chosen.fingerprint(), chosen.host and chosen.host.spec.precision, chosen.place, task, radius),
         Table(),
     )
-    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and team.leads) as bar:
+    with closing(Store(Path(cache) if cache else None)) as store, progress_bar(progress and processes.is_rank_0) as bar:
         for scene in scenes:
             numbers, results = list(scene.scans)[:sample], []
-            for number in bar.track(team.share(numbers), description=scene.name):
+            for number in bar.track(processes.share(numbers), description=scene.name):
                 cloud, labels = usable(scene.cloud(number)), scene.labels.get(number)
                 work = partial(measure, _Trial(chosen, radius, seeded(seed, number)), cloud, labels)
                 results.append(store.kept(digest(key, cloud.points, cloud.dropped, labels, seed, number), work))
-            rows = tabulate(scene, dict(zip(numbers, team.gathered(results), strict=True)))
+            rows = tabulate(scene, dict(zip(numbers, processes.gathered(results), strict=True)))
             table |= {f"{scene.name}{row}": cells for row, cells in rows.items()}
     return table
 

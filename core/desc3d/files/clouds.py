@@ -55,8 +55,12 @@ def _vectors(given: Any, name: str) -> Points:
 
 
 def usable(cloud: Cloud) -> Cloud:
-    """What is described of a cloud: its finite rows and, after them, samples of any faces. It has no fields."""
-    finite, bare = cloud.finite_rows(), replace(cloud, fields={})
+    """What is described of a cloud: its finite rows and, after them, samples of any faces.
+
+    Of its fields, only colour and intensity are kept.
+    """
+    kept = {name: column for name, column in cloud.fields.items() if name in (*COLOUR, "intensity")}
+    finite, bare = cloud.finite_rows(), replace(cloud, fields=kept)
     if not len(finite):
         raise InputError(f"There are no points in {cloud.name}.")
     bare = bare if len(finite) == len(cloud) else bare.subset(finite)

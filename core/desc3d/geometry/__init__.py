@@ -3,13 +3,13 @@
 from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
-from desc3d.geometry.contact import stiffness
-from desc3d.geometry.freespace import BLIND, Sight, clearance, intrusion, sight
-from desc3d.geometry.icp import OUTLINE_VOXEL, Fit, outline, overlap_of, polish, refine, settle
+from desc3d.geometry.free_space import NO_RANGE_IMAGE, RangeImage, clearance, free_space_violation, range_image
+from desc3d.geometry.icp import COARSE_VOXEL, Fit, coarse_surface, overlap_of, polish, refine, settle
 from desc3d.geometry.neighbours import Neighbours
+from desc3d.geometry.overlap import stiffness
 from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, poses_from_moments, random_rotation
 from desc3d.geometry.scan import Patches, Scan
-from desc3d.geometry.sensor import cube_pixel, locate_sensor, spread_directions
+from desc3d.geometry.sensor import cube_pixel, fibonacci_directions, locate_sensor
 from desc3d.geometry.surface import Surface, make_surface, nearest
 from desc3d.geometry.vectors import (
     SYMMETRIC,
@@ -20,18 +20,18 @@ from desc3d.geometry.vectors import (
     cross,
     dot,
     extreme_axis,
-    placed,
+    rotated,
     row_of,
     scaled,
     tangent,
-    turned,
+    transformed,
     write_frame,
 )
 from desc3d.geometry.voxels import count_voxels, pair_radius, pick_radius, representatives, voxel_centroids, voxel_for
 
 __all__ = [
-    "BLIND",
-    "OUTLINE_VOXEL",
+    "COARSE_VOXEL",
+    "NO_RANGE_IMAGE",
     "SYMMETRIC",
     "Cloud",
     "Fit",
@@ -41,47 +41,47 @@ __all__ = [
     "Neighbours",
     "Patches",
     "Points",
+    "RangeImage",
     "Scan",
-    "Sight",
     "Surface",
     "Vector",
     "add",
     "add_products",
     "central_moments",
     "clearance",
+    "coarse_surface",
     "count_voxels",
     "cross",
     "cube_pixel",
     "dot",
     "extreme_axis",
+    "fibonacci_directions",
     "fit_pose",
-    "intrusion",
+    "free_space_violation",
     "inverse",
     "locate_sensor",
     "make_pose",
     "make_surface",
     "move",
     "nearest",
-    "outline",
     "overlap_of",
     "pair_radius",
     "pick_radius",
-    "placed",
     "polish",
     "pose_error",
     "poses_from_moments",
     "random_rotation",
+    "range_image",
     "refine",
     "representatives",
+    "rotated",
     "row_of",
     "scaled",
     "settle",
-    "sight",
     "sorted_cells",
-    "spread_directions",
     "stiffness",
     "tangent",
-    "turned",
+    "transformed",
     "voxel_centroids",
     "voxel_for",
     "write_frame",

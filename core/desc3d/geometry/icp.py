@@ -10,12 +10,12 @@ from desc3d.compute import kernel, launch
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest, with_normals
-from desc3d.geometry.vectors import add, cross, dot, placed, row_of, scaled
+from desc3d.geometry.vectors import add, cross, dot, row_of, scaled, transformed
 
 # In support radii: the voxel of a scan's outline, and the reach of its normals and searches.
-OUTLINE_VOXEL, _OUTLINE_REACH = 0.125, 0.3
+COARSE_VOXEL, _COARSE_RADIUS = 0.125, 0.3
 # The least reach among all of a scan's points, and how near a point must be to lie on a scan.
-_FINE_REACH, _TOUCHING = 0.14, 0.1
+_FINE_RADIUS, _TOUCHING = 0.14, 0.1
 _SAMPLE = 2000
 # Residuals this many times the typical one weigh a quarter.
 _SPREAD = 4.0
@@ -70,22 +70,24 @@ def _icp(
     return Fit(poses, noise, np.linalg.eigvalsh(hessians).clip(0))
 
 
-def outline(scan: Scan) -> Surface:
+def coarse_surface(scan: Scan) -> Surface:
     """The scan thinned to a few thousand points, with all normals."""
-    return scan.derived("outline", lambda own: with_normals(make_surface(own.thinned(OUTLINE_VOXEL), _OUTLINE_REACH)))
+    return scan.derived(
+        "outline", lambda own: with_normals(make_surface(own.downsampled(COARSE_VOXEL), _COARSE_RADIUS))
+    )
 
 
 def settle(source: Scan, target: Scan, poses: Points, sample: int = 300, iterations: int = 6) -> Fit:
     """(H, 4, 4) rough poses between two scans' own units, after ICP on their outlines."""
     grips = source.derived("grips", _grips)
-    return _icp(grips, outline(target), poses, sample, iterations, settled=0.005, damping=0.002, quietest=0.02)
+    return _icp(grips, coarse_surface(target), poses, sample, iterations, settled=0.005, damping=0.002, quietest=0.02)
 
 
 def _grips(scan: Scan) -> Points:
     """The outline's points, with the most bent ones four times over. Planes alone would not hold a pose."""
-    surface = outline(scan)
+    surface = coarse_surface(scan)
     return np.repeat(
-        surface.points, np.where(surface.bends > np.sort(surface.bends)[-len(surface.bends) // 4], 4, 1), 0
+        surface.points, np.where(surface.variation > np.sort(surface.variation)[-len(surface.variation) // 4], 4, 1), 0
     )
 
 
@@ -104,10 +106,10 @@ def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
 
 def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
     """The share of the source that the pose puts on the target."""
-    return float(np.isfinite(gaps_to(target, _spread(source, _SAMPLE // 2), pose)).mean())
+    return float(np.isfinite(distances_to(target, _spread(source, _SAMPLE // 2), pose)).mean())
 
 
-def gaps_to(target: Scan, points: Points, pose: Points) -> Points:
+def distances_to(target: Scan, points: Points, pose: Points) -> Points:
     """(N,): how far the pose puts each point off the target's surface. NaN if it does not lie on the target."""
     return _gaps(points, _fine(target), pose, _TOUCHING)
 
@@ -119,8 +121,8 @@ def share_among_threads(scan: Scan) -> None:
 
 def _fine(scan: Scan) -> Surface:
     def make(own: Scan) -> Surface:  # a normal needs as many neighbours as in the outline
-        reach = _OUTLINE_REACH * math.sqrt(len(outline(own).points) / len(own.points))
-        return make_surface(own.points, max(reach, _FINE_REACH))
+        reach = _COARSE_RADIUS * math.sqrt(len(coarse_surface(own).points) / len(own.points))
+        return make_surface(own.points, max(reach, _FINE_RADIUS))
 
     return scan.derived("fine", make)
 
@@ -133,10 +135,10 @@ def _spread(scan: Scan, most: int) -> Points:
 def _gaps(points: Points, surface: Surface, pose: Points, reach: float) -> Points:
     gaps = np.full(len(points), np.nan)
     for i in range(len(points)):
-        place = placed(pose, row_of(points, i))
+        place = transformed(pose, row_of(points, i))
         partner = nearest(surface, place, reach)
         if partner >= 0:
-            if surface.bends[partner] < 0:
+            if surface.variation[partner] < 0:
                 fit_normal(surface, partner)
             gaps[i] = abs(dot(add(row_of(surface.points, partner), place, -1.0), row_of(surface.normals, partner)))
     return gaps
@@ -157,7 +159,7 @@ def _near_rows(
         pose, found, sums, squares = poses[h], 0, (0.0, 0.0, 0.0), 0.0
         for step in range(count):
             i = step * golden % count  # spread evenly, wherever it stops
-            place = placed(pose, row_of(points, i))
+            place = transformed(pose, row_of(points, i))
             if nearest(surface, place, surface.reach) >= 0:
                 rows[h, found], sums, squares = i, add(sums, place, 1.0), squares + dot(place, place)
                 found += 1
@@ -189,11 +191,11 @@ def _normal_equations(
         for i in rows[h]:
             if i < 0:
                 break
-            place = placed(pose, row_of(points, i))
+            place = transformed(pose, row_of(points, i))
             partner = nearest(surface, place, surface.reach)
             if partner < 0:
                 continue
-            if surface.bends[partner] < 0:
+            if surface.variation[partner] < 0:
                 fit_normal(surface, partner)
             normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), place, -1.0)
             residual = dot(offset, normal)

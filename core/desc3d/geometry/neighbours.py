@@ -32,7 +32,7 @@ class Neighbours:
     def longest(self) -> int:
         return int(self.counts.max()) if len(self.counts) else 0
 
-    def turned(self, frames: Floats) -> "Neighbours":
+    def rotated(self, frames: Floats) -> "Neighbours":
         """The offsets in each centre's own frame. `frames` is (K, 3, 3) with the axes as columns."""
         offsets = empty(self.offsets.shape, device=self.device)
         launch(_turn, len(frames), self.offsets, self.starts, self.counts, frames, offsets, device=self.device)
@@ -137,13 +137,13 @@ def _gather(
 
 @kernel
 def _turn(
-    first: int, last: int, offsets: Floats, starts: Indices, counts: Indices, frames: Floats, turned: Floats
+    first: int, last: int, offsets: Floats, starts: Indices, counts: Indices, frames: Floats, rotated: Floats
 ) -> None:
     for k in range(first, last):
         for column in range(starts[k], starts[k] + counts[k]):
             x, y, z = offsets[0, column], offsets[1, column], offsets[2, column]
             for axis in range(3):
-                turned[axis, column] = x * frames[k, 0, axis] + y * frames[k, 1, axis] + z * frames[k, 2, axis]
+                rotated[axis, column] = x * frames[k, 0, axis] + y * frames[k, 1, axis] + z * frames[k, 2, axis]
 
 
 @kernel

@@ -5,7 +5,7 @@ import numpy as np
 from desc3d.compute import kernel, launch
 from desc3d.errors import InputError
 from desc3d.geometry.arrays import Points
-from desc3d.geometry.vectors import placed, row_of
+from desc3d.geometry.vectors import row_of, transformed
 
 
 def make_pose(rotation: Points | None = None, translation: Points | None = None) -> Points:
@@ -34,7 +34,7 @@ def move(points: Points, pose: Points) -> Points:
 @kernel
 def _move(first: int, last: int, points: Points, pose: Points, moved: Points) -> None:
     for i in range(first, last):
-        moved[i, 0], moved[i, 1], moved[i, 2] = placed(pose, row_of(points, i))
+        moved[i, 0], moved[i, 1], moved[i, 2] = transformed(pose, row_of(points, i))
 
 
 def random_rotation(rng: np.random.Generator) -> Points:

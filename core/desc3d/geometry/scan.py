@@ -14,7 +14,7 @@ from desc3d.geometry.cloud import Cloud
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals, signs_from
 from desc3d.geometry.sensor import locate_sensor
-from desc3d.geometry.voxels import Frame, middle, own_frame, own_keys, thin, without_pile
+from desc3d.geometry.voxels import Frame, middle, principal_frame, voxel_downsample, voxel_keys, without_duplicates
 
 Derived = TypeVar("Derived")
 
@@ -31,11 +31,11 @@ class Scan:
     def __init__(self, cloud: Cloud | Points, radius: float, voxel: float) -> None:
         self.cloud = cloud if isinstance(cloud, Cloud) else Cloud(cloud)
         self.radius = radius
-        points = without_pile(self.cloud.points)
+        points = without_duplicates(self.cloud.points)
         self.centre = middle(points)
         local = self.to_local(points)
         if voxel:
-            centroids, counts = thin(local, voxel, own_frame(local))
+            centroids, counts = voxel_downsample(local, voxel, principal_frame(local))
             local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
         self.grid = Grid(local)
         self.points = self.grid.points
@@ -84,15 +84,15 @@ class Scan:
 
     @property
     def _frame(self) -> Frame:
-        return self.derived(own_frame, lambda scan: own_frame(scan.points))
+        return self.derived(principal_frame, lambda scan: principal_frame(scan.points))
 
-    def own_keys(self, places: Points, voxel: float) -> Indices:
+    def voxel_keys(self, places: Points, voxel: float) -> Indices:
         """A key for the voxel of each of the (K, 3) places, on a grid that moves with the scan."""
-        return own_keys(places, voxel, self._frame)
+        return voxel_keys(places, voxel, self._frame)
 
-    def thinned(self, voxel: float) -> Points:
+    def downsampled(self, voxel: float) -> Points:
         """The centroids of its points in voxels of this size, in radii. They are the same in any pose."""
-        return self.derived(("thinned", voxel), lambda scan: thin(scan.points, voxel, scan._frame)[0])
+        return self.derived(("thinned", voxel), lambda scan: voxel_downsample(scan.points, voxel, scan._frame)[0])
 
     def derived(self, key: Hashable, make: Callable[["Scan"], Derived]) -> Derived:
         """Something that a stage works out from the points once, and finds again under `key`."""
@@ -100,7 +100,7 @@ class Scan:
             self._derived.setdefault(key, make(self))  # threads that race all get the first one
         return cast(Derived, self._derived[key])
 
-    def from_behind(self) -> "Scan":
+    def with_flipped_normals(self) -> "Scan":
         """The same scan with its normals reversed."""
         other = copy(self)
         other._derived = {Scan._normals: -self.normals, KDTree: self.tree}
@@ -128,11 +128,11 @@ class Patches:
         if (key := (radius, device)) not in self._found:
             self._found[key] = self.scan.grid.within(self.centres, radius, device)
         found = self._found[key]
-        return found if self.frames is None else found.turned(self.frames)
+        return found if self.frames is None else found.rotated(self.frames)
 
-    def thinned_within(self, radius: float, voxel: float, device: torch.device | None = None) -> Neighbours:
+    def downsampled_within(self, radius: float, voxel: float, device: torch.device | None = None) -> Neighbours:
         """Each keypoint's neighbours among `scan.thinned(voxel)`, in the scan's axes whatever its frame."""
         if (key := (radius, voxel, device)) not in self._found:
-            grid = self.scan.derived((radius, voxel), lambda scan: Grid(scan.thinned(voxel), radius / 2))
+            grid = self.scan.derived((radius, voxel), lambda scan: Grid(scan.downsampled(voxel), radius / 2))
             self._found[key] = grid.within(self.centres, radius, device)
         return self._found[key]

@@ -43,7 +43,7 @@ def locate_sensor(points: Points, normals: Floats, origin: Points | None, stated
         launch(_misfit, len(places), points, normals, outwards, places, scores, grain=16)
         return scores
 
-    places = np.concatenate([radius * spread_directions(count) for radius, count in _SHELLS])
+    places = np.concatenate([radius * fibonacci_directions(count) for radius, count in _SHELLS])
     if origin is None:
         return np.asarray(centroid + extent * places[misfit(places).argmin()])
     away = (origin - centroid) / extent
@@ -56,7 +56,7 @@ def locate_sensor(points: Points, normals: Floats, origin: Points | None, stated
     return origin if excess <= scores.min() else centroid + extent * places[scores.argmin()]
 
 
-def spread_directions(count: int) -> Points:
+def fibonacci_directions(count: int) -> Points:
     """Evenly spread unit vectors, on a Fibonacci spiral from +z down."""
     steps = np.arange(count) + 0.5
     z, angle = 1 - 2 * steps / count, np.pi * (3 - math.sqrt(5)) * steps

@@ -18,14 +18,14 @@ _RUN = 16
 class Surface(NamedTuple):
     """(N, 3) `points` in hashed cells. Their `normals`, of any sign, are fitted within `reach` when first needed.
 
-    `bends` is the share of the neighbours' scatter that lies along the normal: 0 on a plane, and at most 1/3. It is
+    `variation` is the share of the neighbours' scatter that lies along the normal: 0 on a plane, and at most 1/3. It is
     negative until a normal has been fitted. With too few neighbours, both are 0.
     """
 
     points: Points
     columns: Floats  # the same as (3, N) with spare columns, for sums that vectorise
     normals: Points
-    bends: Points
+    variation: Points
     rows: Indices  # of the points, as they were given
     table: Indices
     firsts: Indices
@@ -38,10 +38,10 @@ def make_surface(points: Points, reach: float) -> Surface:
     cell = 2.0 * reach
     cells, table, count = number_cells(cell_keys(points, cell), len(points) // 4)
     rows, firsts = grouped(cells, count, np.arange(len(points)))
-    normals, bends = np.zeros((len(points), 3)), np.full(len(points), -1.0)
+    normals, variation = np.zeros((len(points), 3)), np.full(len(points), -1.0)
     points, columns = points.take(rows, 0), np.zeros((3, len(points) + _RUN), np.float32)
     columns[:, :-_RUN] = points.T
-    return Surface(points, columns, normals, bends, rows, table, firsts, cell, float(reach))
+    return Surface(points, columns, normals, variation, rows, table, firsts, cell, float(reach))
 
 
 def with_normals(surface: Surface) -> Surface:
@@ -99,13 +99,13 @@ def fit_normal(surface: Surface, own: int) -> None:
                     weight = weight if (weight > zero) & (step < np.uint64(size)) else zero
                     count, total = count + np.float32(weight > zero), total + weight
                     sums, products = add(sums, offset, weight), add_products(products, offset, weight)
-    surface.bends[own] = 0
+    surface.variation[own] = 0
     if count >= _FEWEST:
         xx, xy, xz, yy, yz, zz = scatter = central_moments(np.float64(total), sums, products)
         n = extreme_axis(scatter, False)
         along = dot(n, (dot(n, (xx, xy, xz)), dot(n, (xy, yy, yz)), dot(n, (xz, yz, zz))))
         surface.normals[own, 0], surface.normals[own, 1], surface.normals[own, 2] = n
-        surface.bends[own] = max(along, 0.0) / max(xx + yy + zz, 1e-30)
+        surface.variation[own] = max(along, 0.0) / max(xx + yy + zz, 1e-30)
 
 
 @kernel

@@ -92,13 +92,13 @@ def row_of(vectors: Points | Floats, row: int) -> Vector:
 
 
 @kernel
-def turned(pose: Points, v: Vector) -> Vector:
+def rotated(pose: Points, v: Vector) -> Vector:
     return dot(row_of(pose, 0), v), dot(row_of(pose, 1), v), dot(row_of(pose, 2), v)
 
 
 @kernel
-def placed(pose: Points, point: Vector) -> Vector:
-    return add(turned(pose, point), (pose[0, 3], pose[1, 3], pose[2, 3]), 1.0)
+def transformed(pose: Points, point: Vector) -> Vector:
+    return add(rotated(pose, point), (pose[0, 3], pose[1, 3], pose[2, 3]), 1.0)
 
 
 @kernel

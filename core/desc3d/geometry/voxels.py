@@ -22,7 +22,7 @@ from desc3d.geometry.vectors import (
     row_of,
     scaled,
 )
-from desc3d.threads import side_by_side
+from desc3d.threads import parallel_map
 
 # A centre, and axes as columns.
 Frame = tuple[Points, Points]
@@ -62,15 +62,15 @@ def _means(points: Points, voxel: Indices, voxels: int) -> tuple[Points, Indices
     return sums, counts
 
 
-def thin(points: Points, size: float, frame: Frame) -> tuple[Points, Indices]:
-    """As `voxel_centroids`, on a grid in the cloud's `own_frame`, which moves with it."""
-    return _centroids(points, own_keys(points, size, frame))[:2]
+def voxel_downsample(points: Points, size: float, frame: Frame) -> tuple[Points, Indices]:
+    """As `voxel_centroids`, on a grid in the cloud's `principal_frame`, which moves with it."""
+    return _centroids(points, voxel_keys(points, size, frame))[:2]
 
 
 def representatives(points: Points, size: float) -> tuple[Indices, Points]:
-    """For each voxel of `thin`, the row of the point nearest its centroid, and that centroid."""
-    centre, _ = frame = own_frame(points)
-    centroids, _, voxel = _centroids(points, own_keys(points, size, frame))
+    """For each voxel of `voxel_downsample`, the row of the point nearest its centroid, and that centroid."""
+    centre, _ = frame = principal_frame(points)
+    centroids, _, voxel = _centroids(points, voxel_keys(points, size, frame))
     # Two points are equally far from their centroid. Moving it a little inwards breaks the tie alike in any pose.
     return _nearest_in_each(points, voxel, centroids + 1e-5 * (centre - centroids)), centroids
 
@@ -85,15 +85,17 @@ def _nearest_in_each(points: Points, voxel: Indices, places: Points) -> Indices:
     return rows
 
 
-def own_keys(points: Points, size: float, frame: Frame) -> Indices:
+def voxel_keys(points: Points, size: float, frame: Frame) -> Indices:
     """Each point's voxel, on a grid along the frame's axes."""
     keys = np.empty(len(points), np.int64)
-    launch(_own_keys, len(points), points, *frame, float(size), keys, grain=2**16)
+    launch(_voxel_keys, len(points), points, *frame, float(size), keys, grain=2**16)
     return keys
 
 
 @kernel
-def _own_keys(first: int, last: int, points: Points, centre: Points, axes: Points, size: float, keys: Indices) -> None:
+def _voxel_keys(
+    first: int, last: int, points: Points, centre: Points, axes: Points, size: float, keys: Indices
+) -> None:
     for i in range(first, last):
         x, y, z = scaled(_in_frame(row_of(points, i), centre, axes), 1 / size)
         # With a voxel's middle at the centre, the grid does not depend on the signs of the axes.
@@ -112,7 +114,7 @@ def middle(points: Points) -> Points:
     return np.array([median(column) for column in points.T])
 
 
-def without_pile(points: Points) -> Points:
+def without_duplicates(points: Points) -> Points:
     """The points with only one copy of a point that makes up an eighth of them, as a scanner's (0, 0, 0) may."""
     probes = points[np.random.default_rng(0).integers(len(points), size=_PROBES)]
     copies = (
@@ -126,7 +128,7 @@ def without_pile(points: Points) -> Points:
     return np.vstack([points[(points != pile).any(1)], pile])
 
 
-def own_frame(points: Points) -> Frame:
+def principal_frame(points: Points) -> Frame:
     """The centroid and principal axes, strays aside, of points whose median is near the origin."""
     squares = np.einsum("ij,ij->i", points, points)
     centre, scatter = _moments_within(points, squares, _STRAY**2 * median(squares))
@@ -173,7 +175,7 @@ def typical_radius(radii: Iterable[float]) -> float:
     return _radius_of(np.exp(np.median(np.log(list(radii)))) / _VOXELS_PER_RADIUS)
 
 
-def lightened(cloud: Cloud) -> Cloud:
+def capped(cloud: Cloud) -> Cloud:
     """As the centroids of small voxels, if it has far more than a scan is thinned to. Many then fit in memory."""
     if len(cloud) <= 2 * _LIGHT or not (size := voxel_for(cloud.points, _LIGHT, most=0.5)):
         return cloud
@@ -187,7 +189,7 @@ def lightened(cloud: Cloud) -> Cloud:
 
 def pair_radius(one: Cloud, other: Cloud) -> float:
     """As `pick_radius`, but for a piece and a map it suits the piece, as far as the map's points are close enough."""
-    sizes = side_by_side(_natural_voxel, [one, other])
+    sizes = parallel_map(_natural_voxel, [one, other])
     voxel = math.sqrt(sizes[0] * sizes[1])
     if voxel > _LEEWAY * min(sizes):
         finest = voxel_for((one if sizes[0] > sizes[1] else other).points, _VOXELS_PER_MAP, most=0.7)
@@ -208,13 +210,13 @@ def _natural_voxel(cloud: Cloud) -> float:
 
 def voxel_for(points: Points, count: float, most: float) -> float:
     """The voxel size that leaves about `count` points, but at most this share of them. 0 if all are at one place."""
-    points = without_pile(points)
+    points = without_duplicates(points)
     if len(points) > max(_SAMPLE, 8 * count):
         points = points[np.random.default_rng(0).choice(len(points), int(max(_SAMPLE, 8 * count)), replace=False)]
     points = in_frame(points, middle(points), np.eye(3))
     if not points.any():
         return 0.0
-    points = in_frame(points, *own_frame(points))
+    points = in_frame(points, *principal_frame(points))
     distances = np.sqrt(np.einsum("ij,ij->i", points, points))
     size = median(distances[distances > 0]) / 20
     wanted = count

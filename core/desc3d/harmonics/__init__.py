@@ -13,9 +13,9 @@ from desc3d.harmonics.transforms import (
     SO3Transform,
     SphereTransform,
     Tables,
+    rotate_spectrum,
     spectrum_size,
     split_degrees,
-    turn_spectrum,
 )
 
 __all__ = [
@@ -26,10 +26,10 @@ __all__ = [
     "generators",
     "grid_angles",
     "grid_rotations",
+    "rotate_spectrum",
     "row_weights",
     "spectrum_size",
     "split_degrees",
-    "turn_spectrum",
     "wigner",
     "wigner_matrices",
 ]

@@ -39,18 +39,18 @@ def split_degrees(spectrum: Tensor, bandwidth: int) -> list[Tensor]:
     return [block.unflatten(0, (width, width)) for block, width in zip(blocks, widths, strict=True)]
 
 
-def turn_spectrum(spectrum: Tensor, frames: Tensor, bandwidth: int) -> Tensor:
+def rotate_spectrum(spectrum: Tensor, frames: Tensor, bandwidth: int) -> Tensor:
     """The spectrum of c(R) = h(F R), for (coefficients, K x channels) and (K, 3, 3) frames F.
 
     Returns (K, coefficients, channels).
     """
     count = len(frames)
-    turned = []
+    rotated = []
     blocks = split_degrees(spectrum, bandwidth)
     for block, matrix in zip(blocks, wigner_matrices(frames, bandwidth), strict=True):
         rows = block.unflatten(2, (count, -1)).permute(2, 0, 1, 3).flatten(2)
-        turned.append((matrix.mT @ rows).view(count, len(block) ** 2, -1))
-    return torch.cat(turned, 1)
+        rotated.append((matrix.mT @ rows).view(count, len(block) ** 2, -1))
+    return torch.cat(rotated, 1)
 
 
 class Tables(nn.Module):

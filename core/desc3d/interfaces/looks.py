@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from desc3d.geometry import Floats, Indices, Points, move
-from desc3d.matching import mutual_rows
+from desc3d.geometry.matching import mutual_rows
 
 # How near a match must end to agree with a pose.
 TOLERANCE = 0.25

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from desc3d.errors import MismatchError
 from desc3d.geometry import Patches
-from desc3d.harmonics import SO3Transform, spectrum_size, turn_spectrum
+from desc3d.harmonics import SO3Transform, rotate_spectrum, spectrum_size
 from desc3d.interfaces.batch import Batch
 from desc3d.interfaces.component import Stage
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
@@ -60,10 +60,10 @@ class Orienter(Stage):
             raise MismatchError(f"it needs a code that turns with the patch, and is given {given}")
         if not cls.right_handed:
             raise MismatchError("its frames are left-handed, so they cannot turn an SO(3) code")
-        turned = replace(given, turns=False)
+        rotated = replace(given, turns=False)
         if config.output == "spectrum":
-            turned = Port(Layout.VECTOR, (given.shape[0] * spectrum_size(given.bandwidth),))
-        return Wiring((str(flow.latest),), {"descriptors": turned} | frames, given)
+            rotated = Port(Layout.VECTOR, (given.shape[0] * spectrum_size(given.bandwidth),))
+        return Wiring((str(flow.latest),), {"descriptors": rotated} | frames, given)
 
     def run(self, batch: Batch) -> None:
         if not self.wiring.given:
@@ -79,10 +79,10 @@ class Orienter(Stage):
         else:
             own, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
             frames = self._keep(batch, batch.join(own), batch.join(reliable))
-        turned = turn_spectrum(spectrum, frames, self.given.bandwidth)
+        rotated = rotate_spectrum(spectrum, frames, self.given.bandwidth)
         if self.config.output == "grid":
-            turned = self.transform.synthesise(turned.transpose(0, 1).flatten(1)).unflatten(0, code.shape[:2])
-        batch["descriptors"] = turned.reshape(len(code), *self.wiring.writes["descriptors"].shape)
+            rotated = self.transform.synthesise(rotated.transpose(0, 1).flatten(1)).unflatten(0, code.shape[:2])
+        batch["descriptors"] = rotated.reshape(len(code), *self.wiring.writes["descriptors"].shape)
 
     @staticmethod
     def _keep(batch: Batch, frames: Tensor, reliable: Tensor) -> Tensor:

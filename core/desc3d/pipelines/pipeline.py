@@ -19,12 +19,12 @@ from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Sta
 from desc3d.pipelines.memory import bytes_per_keypoint, capacity
 from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
-from desc3d.threads import keep_freed_memory, side_by_side, thread_count
+from desc3d.threads import keep_freed_memory, parallel_map, thread_count
 
 # Outside training: the most keypoints in a batch, and the bytes that a batch may take.
 _CHUNK, _GPU_CHUNK = (256, 2**28), (4096, 2**33)
 # For what threads share: torch's generator, and a pipeline's mode.
-_taking_turns = threading.RLock()
+_lock = threading.RLock()
 
 
 class Pipeline(nn.Module):
@@ -41,7 +41,7 @@ class Pipeline(nn.Module):
         super().__init__()
         self.plan = plan
         self.name = name or plan.name
-        with _taking_turns, torch.random.fork_rng(devices=[]):
+        with _lock, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(plan.spec.train.seed)
             self.stages = _build(plan.stages)
             self.losses = _build(plan.losses)
@@ -153,7 +153,7 @@ class Pipeline(nn.Module):
             share = min(chunk, max(-(-(count - ahead) // (workers * grain)), 1) * grain)  # so that none is idle
             parts = [slice(start, start + share) for start in range(ahead, count, share)]
             if workers > 1:
-                side_by_side(fill, parts)
+                parallel_map(fill, parts)
             else:
                 keep_freed_memory()
                 for rows in parts:
@@ -163,13 +163,13 @@ class Pipeline(nn.Module):
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
         """In eval mode, until the last thread that uses it is done."""
-        with _taking_turns:
+        with _lock:
             self._modes.append(self._modes[0] if self._modes else self.training)
             self.eval()
         try:
             yield
         finally:
-            with _taking_turns:
+            with _lock:
                 was_training = self._modes.pop()
                 if was_training and not self._modes:
                     self.train()

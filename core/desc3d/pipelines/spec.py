@@ -87,7 +87,7 @@ class Spec(Settings):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, default_flow_style=None, width=110)
 
 
-def validated(model: type[Model], written: Any, source: str, *place: str | int) -> Model:
+def validated[Model: BaseModel](model: type[Model], written: Any, source: str, *place: str | int) -> Model:
     """`written` as a `model`, or an error that names the source and the first bad key."""
     try:
         return model.model_validate(written)

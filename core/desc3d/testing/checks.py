@@ -8,11 +8,11 @@ from typing import Any, Literal
 from desc3d import registry
 from desc3d.errors import InputError
 from desc3d.pipelines.plan import Plan
-from desc3d.testing import around, stages
-from desc3d.testing.hosts import Host, plans_with
+from desc3d.testing import components, stages
+from desc3d.testing.assertions import NotCheckedError
+from desc3d.testing.equivariance import rotation
+from desc3d.testing.harness import Harness, plans_with
 from desc3d.testing.hybrids import exercise, tiny
-from desc3d.testing.turning import rotation
-from desc3d.testing.verdicts import NotCheckedError
 
 _OF_STAGES = (
     stages.shapes,
@@ -25,11 +25,11 @@ _OF_STAGES = (
     stages.saving,
 )
 _OF_OTHERS = {
-    "detector": (around.keypoints, around.pose_and_order),
-    "solver": (around.poses,),
-    "dataset": (around.scenes, around.recognition),
-    "importer": (around.recognition, around.destination),
-    "preset": (around.weights,),
+    "detector": (components.keypoints, components.pose_and_order),
+    "solver": (components.poses,),
+    "dataset": (components.scenes, components.recognition),
+    "importer": (components.recognition, components.destination),
+    "preset": (components.weights,),
 }
 
 
@@ -70,7 +70,7 @@ def findings(name: str) -> Iterator[Finding]:
         yield _attempt(one.__name__, partial(one, entry))
     for plan, place in plans:
         for each in _OF_STAGES:
-            yield _attempt(each.__name__, partial(_in_fresh_host, each, plan, place), plan.name)
+            yield _attempt(each.__name__, partial(_in_fresh_harness, each, plan, place), plan.name)
         yield _attempt("training", partial(exercise, plan), plan.name)
 
 
@@ -82,8 +82,8 @@ def check(name: str) -> None:
         raise AssertionError(f"'{name}' fails:{''.join(lines)}") from failed[0].error
 
 
-def _in_fresh_host(work: Callable[[Host], None], plan: Plan, place: int) -> None:
-    work(Host(tiny(plan), place))
+def _in_fresh_harness(work: Callable[[Harness], None], plan: Plan, place: int) -> None:
+    work(Harness(tiny(plan), place))
 
 
 def _attempt(name: str, work: Callable[[], Any], pipeline: str = "") -> Finding:

@@ -17,8 +17,8 @@ from desc3d.pipelines import Pipeline, build, compose, save_model
 from desc3d.pipelines.composing import plan_of
 from desc3d.pipelines.plan import Part, Plan, resolve
 from desc3d.pipelines.spec import Training, Use
+from desc3d.testing.assertions import require, require_gradients
 from desc3d.testing.samples import Landscapes, landscape
-from desc3d.testing.verdicts import require, require_gradients
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.sampling import Sampler
 

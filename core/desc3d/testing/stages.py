@@ -1,4 +1,4 @@
-"""What every stage and loss must do. Each check takes a `Host`."""
+"""What every stage and loss must do. Each check takes a `Harness`."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,34 +9,36 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from desc3d.interfaces import Batch, Loss, Pooler, Representation
-from desc3d.testing.hosts import Host
+from desc3d.testing.assertions import NotCheckedError, require, require_close, require_gradients
+from desc3d.testing.harness import Harness
 from desc3d.testing.hybrids import reopened
 from desc3d.testing.samples import KEYPOINTS, landscape, patches_of
-from desc3d.testing.verdicts import NotCheckedError, require, require_close, require_gradients
 
 # Fields that carry no gradient of their own.
 _CONSTANT = ("frames", "target")
 
 
-def shapes(host: Host) -> None:
+def shapes(harness: Harness) -> None:
     """Finite float32 of the declared shapes, also for a keypoint with nothing around it."""
-    if isinstance(host.stage, Representation):
-        require(host.stage.learns or not list(host.stage.parameters()), "it has parameters; declare that it `learns`")
+    if isinstance(harness.stage, Representation):
+        require(
+            harness.stage.learns or not list(harness.stage.parameters()), "it has parameters; declare that it `learns`"
+        )
     cloud = landscape(0)
     lonely = patches_of(cloud, cloud.points[:KEYPOINTS] + 50 * np.eye(KEYPOINTS, 3))
-    fed = host.fed()
-    for results in host.results(), host.results(Batch([lonely, lonely], fed.device, fed.apart)):
+    fed = harness.fed()
+    for results in harness.results(), harness.results(Batch([lonely, lonely], fed.device, fed.apart)):
         for name, tensor in results.items():
-            rows = 2 if _is_for_clouds(host, name) else 2 * KEYPOINTS
-            declared = () if isinstance(host.stage, Loss) else (rows, *host.stage.wiring.writes[name].shape)
+            rows = 2 if _is_for_clouds(harness, name) else 2 * KEYPOINTS
+            declared = () if isinstance(harness.stage, Loss) else (rows, *harness.stage.wiring.writes[name].shape)
             require(tensor.shape == declared, f"{name} has shape {tuple(tensor.shape)}; declared is {declared}")
             require(tensor.dtype == torch.float32, f"{name} is {tensor.dtype}, not float32")
             require(tensor.isfinite().all(), f"{name} is not finite")
 
 
-def gradients(host: Host) -> None:
+def gradients(harness: Harness) -> None:
     """Each parameter and input gets one, and it predicts a small step."""
-    fed, stage, rng = host.fed(), host.stage, torch.Generator().manual_seed(0)
+    fed, stage, rng = harness.fed(), harness.stage, torch.Generator().manual_seed(0)
     # Noise parts equal values, at which a maximum has no one slope.
     inputs = {
         name: (fed[name] + 0.01 * fed[name].std() * torch.randn(fed[name].shape, generator=rng)).requires_grad_()
@@ -47,10 +49,10 @@ def gradients(host: Host) -> None:
     if not leaves:
         raise NotCheckedError("it has no parameters, and no input that learns")
     fed.update(inputs)
-    weights = {name: torch.randn(tensor.shape, generator=rng) for name, tensor in host.run(fed).items()}
+    weights = {name: torch.randn(tensor.shape, generator=rng) for name, tensor in harness.run(fed).items()}
 
     def value() -> Tensor:
-        return torch.stack([(tensor.double() * weights[name]).sum() for name, tensor in host.run(fed).items()]).sum()
+        return torch.stack([(tensor.double() * weights[name]).sum() for name, tensor in harness.run(fed).items()]).sum()
 
     stage.train()
     total = value()
@@ -81,26 +83,26 @@ def _compare_with_a_step(value: Any, leaves: list[Tensor]) -> None:
     )
 
 
-def batch_independence(host: Host) -> None:
+def batch_independence(harness: Harness) -> None:
     """Outside training, a result depends neither on the other keypoints and scans nor on their order."""
-    if isinstance(host.stage, Loss):
+    if isinstance(harness.stage, Loss):
         raise NotCheckedError("a loss is over its batch")
-    together, second = host.results(), patches_of(landscape(1))
-    for_clouds = any(_is_for_clouds(host, name) for name in together)
+    together, second = harness.results(), patches_of(landscape(1))
+    for_clouds = any(_is_for_clouds(harness, name) for name in together)
     shuffled = np.random.default_rng(0).permutation(KEYPOINTS)
     for rows in [shuffled] if for_clouds else [shuffled, shuffled[:1]]:
-        alone = Batch([replace(second, centres=second.centres[rows], _found={})], host.pipeline.device)
-        for name, tensor in host.results(alone).items():
+        alone = Batch([replace(second, centres=second.centres[rows], _found={})], harness.pipeline.device)
+        for name, tensor in harness.results(alone).items():
             expected = together[name][1:] if for_clouds else together[name][KEYPOINTS + rows]
             require_close(tensor, expected, f"{name} depends on the rest of the batch")
 
 
-def point_order(host: Host) -> None:
+def point_order(harness: Harness) -> None:
     """Nor on the order of the cloud's points or, unless a pooler is `ordered`, of its members."""
-    fed, rng, stage = host.fed(), np.random.default_rng(0), host.stage
+    fed, rng, stage = harness.fed(), np.random.default_rng(0), harness.stage
     clouds = [patches.scan.cloud for patches in fed.patches]
     shuffled = [patches_of(own.subset(rng.permutation(len(own))), own.points[:KEYPOINTS]) for own in clouds]
-    _require_same(host.results(Batch(shuffled, fed.device, fed.apart)), host.results(), "the order of the points")
+    _require_same(harness.results(Batch(shuffled, fed.device, fed.apart)), harness.results(), "the order of the points")
     if isinstance(stage, Pooler) and not stage.ordered:
         arguments = stage.arguments(fed)
         order = rng.permutation(arguments[0].shape[1])
@@ -109,16 +111,16 @@ def point_order(host: Host) -> None:
             require_close(reordered, stage(*arguments), "it depends on the order of its members; declare it `ordered`")
 
 
-def device(host: Host) -> None:
+def device(harness: Harness) -> None:
     """On a GPU, the CPU's results. Without one, torch's `meta` device shows any tensor that is left on the CPU."""
-    expected, fed = host.results(), host.fed()
+    expected, fed = harness.results(), harness.fed()
     other = torch.device("cuda" if torch.cuda.is_available() else "meta")
-    kernels = host.pipeline.to(other).kernel_device
+    kernels = harness.pipeline.to(other).kernel_device
     moved = Batch([replace(patches, device=kernels) for patches in fed.patches], other, fed.apart)
     moved.update({name: tensor.to(other) for name, tensor in fed.items()})
     try:
         with torch.no_grad(), _OneDevice():
-            results = host.run(moved)
+            results = harness.run(moved)
     except RuntimeError as error:
         # Complaints about devices would be a GPU's too. The others come from wanting values that are not there.
         if other.type == "meta" and (isinstance(error, NotImplementedError) or "device" not in str(error)):
@@ -140,32 +142,32 @@ class _OneDevice(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def bfloat16(host: Host) -> None:
+def bfloat16(harness: Harness) -> None:
     """Nearly the same results under autocast."""
-    if not host.stage.takes_bfloat16:
+    if not harness.stage.takes_bfloat16:
         raise NotCheckedError("it does not declare `takes_bfloat16`")
-    fed = host.fed()
+    fed = harness.fed()
     with torch.no_grad():
-        expected = host.run(fed)
+        expected = harness.run(fed)
         with torch.autocast("cpu", torch.bfloat16):
-            _require_same(host.run(fed), expected, "the precision", tolerance=0.05)
+            _require_same(harness.run(fed), expected, "the precision", tolerance=0.05)
 
 
-def saving(host: Host) -> None:
+def saving(harness: Harness) -> None:
     """Its parameters, statistics and config come back from a model file."""
-    fed, rng = host.fed(), torch.Generator().manual_seed(0)
+    fed, rng = harness.fed(), torch.Generator().manual_seed(0)
     with torch.no_grad():
-        for parameter in host.stage.parameters():
+        for parameter in harness.stage.parameters():
             parameter.add_(0.01 * torch.randn(parameter.shape, generator=rng))
-        host.stage.train()
-        host.run(fed)
-    loaded = Host(reopened(host.pipeline), host.place)
-    require(loaded.stage.config == host.stage.config, "its config does not survive being written as JSON")
-    _require_same(loaded.results(), host.results(), "being saved and loaded", tolerance=1e-6)
+        harness.stage.train()
+        harness.run(fed)
+    loaded = Harness(reopened(harness.pipeline), harness.place)
+    require(loaded.stage.config == harness.stage.config, "its config does not survive being written as JSON")
+    _require_same(loaded.results(), harness.results(), "being saved and loaded", tolerance=1e-6)
 
 
-def _is_for_clouds(host: Host, name: str) -> bool:
-    return "summary" in (name, *host.stage.wiring.reads)
+def _is_for_clouds(harness: Harness, name: str) -> bool:
+    return "summary" in (name, *harness.stage.wiring.reads)
 
 
 def _require_same(found: dict[str, Tensor], expected: dict[str, Tensor], cause: str, tolerance: float = 1e-3) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from desc3d.compute import ProcessGroup
 from desc3d.errors import InputError
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.modelfile import read_tensors, write_tensors
-from desc3d.team import Team
 from desc3d.training.optimiser import Optimiser
 
 
@@ -20,7 +20,7 @@ class Run:
 
     folder: Path
     identity: dict[str, Any]
-    team: Team
+    processes: ProcessGroup
     step: int = 0
     best_loss: float = math.inf
 

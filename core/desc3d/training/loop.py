@@ -15,25 +15,25 @@ from rich.progress import Progress
 from tensorboardX import SummaryWriter
 from threadpoolctl import ThreadpoolController
 
+from desc3d.compute import ProcessGroup
 from desc3d.datasets import Data, dataset_name, open_dataset, survey
-from desc3d.devices import on_best_device
 from desc3d.errors import InputError
 from desc3d.files import check_output
 from desc3d.interfaces import Dataset, LearnedSolver, Needs
 from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
+from desc3d.pipelines.devices import on_best_device
 from desc3d.pipelines.memory import check_memory
 from desc3d.pipelines.modelfile import check_model_name
 from desc3d.pipelines.plan import resolve
 from desc3d.pipelines.spec import validated
 from desc3d.progress import progress_bar
-from desc3d.team import Team
 from desc3d.threads import keep_freed_memory
-from desc3d.training.cases import fit_solver
 from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
 from desc3d.training.sampling import Sampler
-from desc3d.training.waiting import Waiting
+from desc3d.training.verifier_fit import fit_solver
+from desc3d.training.wait_policy import WaitPolicy
 
 _CHECKPOINT_SECONDS = 15
 _VALIDATION_BATCHES = 6
@@ -61,8 +61,8 @@ def train(
     `fine_tune`. State and log are kept in the folder `<out>.run`; the same call resumes from there.
     Under `torchrun`, each process draws its own batches, and their gradients are averaged.
     """
-    out, team = Path(out), Team.joined(distributed)
-    progress = progress and team.leads
+    out, processes = Path(out), ProcessGroup.joined(distributed)
+    progress = progress and processes.is_rank_0
     check_model_name(out)
     start = ready(pipeline, device) if fine_tune else compose(pipeline, device)
     check_output(out, force, inputs=[start.file] if start.file else [])
@@ -77,13 +77,13 @@ def train(
     if fine_tune and learner.plan.needs == Needs.PAIRS and isinstance(start.solver, LearnedSolver):
         with progress_bar(progress) as bar:
             datasets = [Paired(each, start, bar) if each.path else each for each in datasets]
-    samplers = [Sampler(learner.plan, datasets, learner.device, held_out, team.rank) for held_out in (False, True)]
+    samplers = [Sampler(learner.plan, datasets, learner.device, held_out, processes.rank) for held_out in (False, True)]
     samplers[0].batch(0)  # unusable data is refused before anything is written
 
     learner.ready = True
     learner.provenance = {"data": [dataset_name(each) for each in datasets], "seed": learner.spec.train.seed}
-    if team.size > 1:
-        learner.provenance["processes"] = team.size
+    if processes.size > 1:
+        learner.provenance["processes"] = processes.size
     if fine_tune:
         learner.provenance["started_from"] = start.provenance
     identity = {
@@ -91,20 +91,20 @@ def train(
         "data": list(digests),
         "initial weights": learner.fingerprint(),
     }
-    run = Run(out.with_suffix(".run"), identity, team)
-    with _locked(run.folder) if team.leads else nullcontext(), progress_bar(progress) as bar, _quiet_blas():
+    run = Run(out.with_suffix(".run"), identity, processes)
+    with _locked(run.folder) if processes.is_rank_0 else nullcontext(), progress_bar(progress) as bar, _quiet_blas():
         bar.console.print(f"Training from {'its' if fine_tune else 'fresh'} weights on {', '.join(contents)}.")
-        optimiser = Optimiser(learner, team)
-        team.wait()
+        optimiser = Optimiser(learner, processes)
+        processes.wait()
         run.resume(learner, optimiser, discard_other=force)
-        team.copy_from_leader(learner.state_dict().values())
+        processes.broadcast(learner.state_dict().values())
         _take_steps(learner, optimiser, run, samplers[0], samplers[1], bar)
-        if not all(team.gathered([run.best.exists()] * team.leads)):  # taken away since it was written
+        if not all(processes.gathered([run.best.exists()] * processes.is_rank_0)):  # taken away since it was written
             run.best_loss = math.inf
             _validate(learner, samplers[1], run)
-            team.wait()
+            processes.wait()
         _finish(learner, run, datasets, out, force, fine_tune, bar)
-    team.wait()
+    processes.wait()
     return compose(out, learner.place)
 
 
@@ -115,14 +115,14 @@ def _finish(
     best, pairs = compose(run.best, learner.place), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
     if not fine_tune and isinstance(best.solver, LearnedSolver):
         if pairs >= _FEWEST_SOLVER_PAIRS:
-            fit_solver(best, datasets, pairs, bar, run.team)
+            fit_solver(best, datasets, pairs, bar, run.processes)
         else:
             bar.console.print(
                 f"The solver '{best.plan.solver.name}' stays unfitted, and so works without what it learns: steps times"
                 f" train.solver_pairs is {pairs}, and it needs {_FEWEST_SOLVER_PAIRS}."
             )
-    run.team.wait()
-    if run.team.leads:
+    run.processes.wait()
+    if run.processes.is_rank_0:
         save_model(best, out, force)
         run.checkpoint.unlink()
         run.best.unlink()
@@ -159,19 +159,19 @@ def _take_steps(
     settings = learner.spec.train
     saved = time.monotonic()
     keep_freed_memory()
-    log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10, write_to_disk=run.team.leads)
-    with closing(log), Waiting() as waiting:
+    log = SummaryWriter(str(run.folder), purge_step=run.step + 1, flush_secs=10, write_to_disk=run.processes.is_rank_0)
+    with closing(log), WaitPolicy() as wait_policy:
         task = bar.add_task("training", total=settings.steps, completed=run.step)
         if run.step:
             bar.console.print(f"Resuming at step {run.step}.")
         while run.step < settings.steps:
-            with _seeded(learner, run.step, run.team.rank):
+            with _seeded(learner, run.step, run.processes.rank):
                 batch = training.batch(run.step)
-                with waiting.step():
+                with wait_policy.step():
                     terms = learner.train().objective(batch)
                     loss = torch.stack(list(terms.values())).sum()
                     mean = loss.detach().clone()
-                    run.team.average([mean])  # so that all stop together
+                    run.processes.average([mean])  # so that all stop together
                     _check_finite(mean.item(), run)
                     optimiser.step(loss, run.step)
             run.step += 1
@@ -184,7 +184,7 @@ def _take_steps(
                 score = _validate(learner, validation, run)
                 log.add_scalar("validation/loss", score, run.step)
                 bar.console.print(f"step {run.step}: validation loss {score:.4f}")
-            if run.team.leads and (due or time.monotonic() - saved > _CHECKPOINT_SECONDS):
+            if run.processes.is_rank_0 and (due or time.monotonic() - saved > _CHECKPOINT_SECONDS):
                 log.flush()
                 run.save(learner, optimiser)
                 saved = time.monotonic()
@@ -192,19 +192,21 @@ def _take_steps(
 
 def _validate(learner: Pipeline, validation: Sampler, run: Run) -> float:
     """The mean loss on held-out batches. Keeps the model if that is the best so far."""
-    run.team.copy_from_leader(learner.state_dict().values())  # batch statistics differ between processes
+    run.processes.broadcast(learner.state_dict().values())  # batch statistics differ between processes
     with _seeded(learner, 0), torch.no_grad():
         batches = (
-            learner.eval().objective(validation.batch(index)) for index in run.team.share(range(_VALIDATION_BATCHES))
+            learner.eval().objective(validation.batch(index))
+            for index in run.processes.share(range(_VALIDATION_BATCHES))
         )
         score = (
-            sum(run.team.gathered(float(term) for terms in batches for term in terms.values())) / _VALIDATION_BATCHES
+            sum(run.processes.gathered(float(term) for terms in batches for term in terms.values()))
+            / _VALIDATION_BATCHES
         )
     _check_finite(score, run)
     if score < run.best_loss:
         run.best_loss = score
         learner.provenance |= {"step": run.step, "validation_loss": score}
-        if run.team.leads:
+        if run.processes.is_rank_0:
             save_model(learner, run.best, replace=True)
     return score
 

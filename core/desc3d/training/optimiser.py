@@ -5,10 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from desc3d.compute import has_bfloat16
+from desc3d.compute import ProcessGroup, has_bfloat16
 from desc3d.interfaces import Group
 from desc3d.pipelines import Pipeline
-from desc3d.team import Team
 
 _WARM_UP = 0.03
 _MOMENTUM = 0.95
@@ -17,8 +16,8 @@ _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
 class Optimiser:
-    def __init__(self, pipeline: Pipeline, team: Team | None = None) -> None:
-        self.team = team or Team()
+    def __init__(self, pipeline: Pipeline, processes: ProcessGroup | None = None) -> None:
+        self.processes = processes or ProcessGroup()
         self.settings = pipeline.spec.train
         own = [group for component in pipeline.components() for group in component.groups()]
         claimed = {id(parameter) for group in own for parameter in group.parameters}
@@ -49,9 +48,9 @@ class Optimiser:
             parameters = [p for group in moving for p in group.parameters if p.requires_grad]
             loss.backward(inputs=parameters)
             # DistributedDataParallel would want every gradient at every step, and a group that rests is spared its own.
-            for parameter in parameters if self.team.size > 1 else ():
+            for parameter in parameters if self.processes.size > 1 else ():
                 parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            self.team.average([p.grad for p in parameters if p.grad is not None])
+            self.processes.average([p.grad for p in parameters if p.grad is not None])
         for group in moving:
             if self.settings.clip is not None:
                 torch.nn.utils.clip_grad_norm_(group.parameters, self.settings.clip)

@@ -6,9 +6,9 @@ from itertools import islice
 
 from rich.progress import Progress
 
-from desc3d.alignment import register
 from desc3d.interfaces import Dataset, Pair, Scene
 from desc3d.pipelines import Pipeline
+from desc3d.registration.pairwise import register
 
 _SURE = 0.95
 # Scans that are this far apart in their order are tried, up to this many pairs in all.

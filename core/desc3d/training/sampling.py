@@ -12,7 +12,7 @@ from desc3d.errors import InputError
 from desc3d.geometry import Patches
 from desc3d.interfaces import Batch, Dataset, Needs, Scene
 from desc3d.pipelines.plan import Plan
-from desc3d.threads import side_by_side, thread_count
+from desc3d.threads import parallel_map, thread_count
 from desc3d.training.examples import Example, make_example
 
 # Preparing scans is slow and holding all of them is big, so batches draw on a window that slides along
@@ -79,7 +79,7 @@ class Sampler:
         if index >= self._prepared and all(dataset.thread_safe for dataset in self.datasets):
             self._prepared = index + min(thread_count(), _AHEAD)
             with suppress(InputError):  # it is raised again if that example is ever wanted
-                side_by_side(self._cached, range(index, self._prepared))
+                parallel_map(self._cached, range(index, self._prepared))
         return self._cached(index)
 
     def _make_example(self, index: int) -> Example:

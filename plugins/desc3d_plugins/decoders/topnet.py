@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Decoder, Wiring
-from desc3d_plugins.layers import Width, perceptron
+from desc3d_plugins._shared.layers import Width, perceptron
 
 _NODE = 8
 _CHILDREN = 4

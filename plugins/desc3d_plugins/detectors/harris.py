@@ -6,7 +6,7 @@ from pydantic import Field
 
 from desc3d.geometry import Floats, Points, Scan
 from desc3d.interfaces import Scorer
-from desc3d_plugins.moments import moments
+from desc3d_plugins._shared.moments import moments
 
 
 class Harris(Scorer):

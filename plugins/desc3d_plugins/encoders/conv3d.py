@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from desc3d.compute import matmul
 from desc3d.interfaces import Encoder, Layout, Port, Wiring
-from desc3d_plugins.layers import Width
+from desc3d_plugins._shared.layers import Width
 
 _EPSILON = 1e-3
 _GAIN = 0.6

@@ -9,8 +9,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Encoder, Layout, MismatchError, Port, Wiring
+from desc3d_plugins._shared.layers import Width
 from desc3d_plugins.encoders.instance_norm import normalise_and_rectify
-from desc3d_plugins.layers import Width
 
 # Activations held at a time on a CPU, so that each layer finds its input in the cache.
 _TILE = 2**19

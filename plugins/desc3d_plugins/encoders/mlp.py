@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 
 from desc3d.interfaces import Encoder, Layout, Port, Wiring
-from desc3d_plugins.layers import Width, perceptron
+from desc3d_plugins._shared.layers import Width, perceptron
 
 
 class Mlp(Encoder):

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Encoder, Layout, Port, Wiring
-from desc3d_plugins.layers import Width
+from desc3d_plugins._shared.layers import Width
 
 
 class PointNet(Encoder):

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Head, Layout, Port, Wiring
-from desc3d_plugins.layers import Width, rectified
+from desc3d_plugins._shared.layers import Width, rectified
 
 
 class Embedding(Head):

@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from desc3d.interfaces import Head, Layout, Port, Wiring
-from desc3d_plugins.layers import Width, perceptron
+from desc3d_plugins._shared.layers import Width, perceptron
 
 # The scale has far to go: the prior is nearly all at 0 and 1.
 _SCALE_RATE = 4

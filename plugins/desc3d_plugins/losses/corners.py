@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from desc3d.compute import kernel, launch, zeros
-from desc3d.geometry import Floats, Indices, Patches, row_of, spread_directions
+from desc3d.geometry import Floats, Indices, Patches, fibonacci_directions, row_of
 from desc3d.interfaces import Batch, Loss, Needs
 from desc3d_plugins.detectors.harris import harris_response
 
-_DIRECTIONS = spread_directions(64).astype(np.float32)
+_DIRECTIONS = fibonacci_directions(64).astype(np.float32)
 _HARRIS_REACH, _JOINT_REACH = 0.3, 0.2
 # A tip counts for no more than this, or the stray strips of a scan, which look like tips, would outrank its corners.
 _BOX_CORNER = 1 / 8

@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.harmonics import SO3Transform, Tables, row_weights, turn_spectrum
+from desc3d.harmonics import SO3Transform, Tables, rotate_spectrum, row_weights
 from desc3d.interfaces import Batch, Flow, Layout, Loss, MismatchError, Wiring
 
 
@@ -41,7 +41,7 @@ class Peak(Loss):
 
     def forward(self, batch: Batch) -> Tensor:
         logits = self.config.sharpness * batch["code"][:, 0]
-        turned = turn_spectrum(self.transform.analyse(logits), batch["frames"].detach(), self.given.bandwidth)
+        turned = rotate_spectrum(self.transform.analyse(logits), batch["frames"].detach(), self.given.bandwidth)
         at_frame = turned[..., 0] @ self.tables.get_buffer("at_identity")
         everywhere = (logits + self.tables.get_buffer("log_cells")).flatten(1).logsumexp(1)
         return ((everywhere - at_frame) * batch.valid).sum() / batch.valid.sum().clamp(min=1)

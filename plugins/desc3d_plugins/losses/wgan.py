@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.func import functional_call
 
 from desc3d.interfaces import Batch, Group, Loss, Needs, Wiring
-from desc3d_plugins.layers import Width, perceptron
+from desc3d_plugins._shared.layers import Width, perceptron
 
 _QUANTILES = 2**12
 

@@ -23,8 +23,8 @@ from desc3d.geometry import (
     write_frame,
 )
 from desc3d.interfaces import Orienter
-from desc3d_plugins.frames import fitted_frames
-from desc3d_plugins.supports import MIDDLE, NEAR, Reach, support
+from desc3d_plugins._shared.frames import fitted_frames
+from desc3d_plugins._shared.supports import MIDDLE, NEAR, Radius, support
 
 
 class Axis(Orienter):
@@ -34,8 +34,8 @@ class Axis(Orienter):
     """
 
     class Config(Orienter.Config):
-        near: Reach = Field(NEAR, description="the support that gives the direction, in radii")
-        far: Reach = Field(MIDDLE, description="the support that helps to give the sign")
+        near: Radius = Field(NEAR, description="the support that gives the direction, in radii")
+        far: Radius = Field(MIDDLE, description="the support that helps to give the sign")
 
     config: Config
 

@@ -20,7 +20,7 @@ from desc3d.geometry import (
     write_frame,
 )
 from desc3d.interfaces import Orienter
-from desc3d_plugins.frames import fitted_frames
+from desc3d_plugins._shared.frames import fitted_frames
 
 _MIN_POINTS = 6
 

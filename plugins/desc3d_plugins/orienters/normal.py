@@ -7,7 +7,7 @@ from torch import Tensor
 
 from desc3d.geometry import Patches
 from desc3d.interfaces import Orienter
-from desc3d_plugins.moments import moments
+from desc3d_plugins._shared.moments import moments
 
 
 class Normal(Orienter):

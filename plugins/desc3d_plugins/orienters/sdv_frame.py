@@ -7,7 +7,7 @@ from torch import Tensor
 from desc3d.compute import kernel
 from desc3d.geometry import Floats, Indices, Mask, Patches, add, add_products, dot, extreme_axis, scaled, write_frame
 from desc3d.interfaces import Orienter
-from desc3d_plugins.frames import fitted_frames
+from desc3d_plugins._shared.frames import fitted_frames
 
 # A patch with fewer points, its keypoint among them, has no frame and an empty grid.
 MIN_POINTS = 11

@@ -5,7 +5,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.harmonics import SO3Transform, Tables, generators, grid_rotations, turn_spectrum
+from desc3d.harmonics import SO3Transform, Tables, generators, grid_rotations, rotate_spectrum
 from desc3d.interfaces import Orienter, Wiring
 
 # The longest step of the ascent, in radians.
@@ -62,7 +62,7 @@ class SelfOrientation(Orienter):
 
     def _ascend(self, spectrum: Tensor, frames: Tensor) -> Tensor:
         """One Newton step, damped so that it always climbs."""
-        local = turn_spectrum(spectrum, frames, self.bandwidth)[..., 0] @ self.tables.get_buffer("derivatives")
+        local = rotate_spectrum(spectrum, frames, self.bandwidth)[..., 0] @ self.tables.get_buffer("derivatives")
         slope, curvature = local[:, :3], -local[:, 3:].unflatten(1, (3, 3))
         with torch.no_grad():
             eigenvalues = torch.linalg.eigvalsh(curvature)

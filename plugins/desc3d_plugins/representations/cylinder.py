@@ -11,7 +11,7 @@ from torch import Tensor
 from desc3d.compute import Scratch, empty, kernel, launch
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
-from desc3d_plugins.supports import FAR, MIDDLE, NEAR, Reach, support
+from desc3d_plugins._shared.supports import FAR, MIDDLE, NEAR, Radius, support
 
 # Heights go by h / (|h| + this), in units of the reach, so that cells are thin near the surface.
 _KNEE = 0.25
@@ -28,7 +28,7 @@ class Cylinder(Representation):
     tiny = {"azimuths": 6, "rings": 3, "heights": 4}
 
     class Config(Representation.Config):
-        reaches: list[Reach] = Field(
+        reaches: list[Radius] = Field(
             [NEAR, MIDDLE, FAR], min_length=1, max_length=8, description="of the supports, in radii"
         )
         azimuths: int = Field(12, ge=2, le=256)

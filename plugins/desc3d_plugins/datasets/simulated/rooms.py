@@ -39,7 +39,7 @@ class Room:
         height = self.size[2]
         self.add(BOX, pose, (0, -0.05, height / 2), (length, 0.1, height))
         for _ in range(self.rng.integers(1, 5)):  # pictures, doors, radiators, beams and hanging cupboards
-            size = self.draw(0.2, 1.3), 2 * self.rng.choice([0.02, 0.04, 0.1, 0.33]), self.draw(0.1, 1.2)
+            size = self.draw(0.2, 1.3), 2 * float(self.rng.choice([0.02, 0.04, 0.1, 0.33])), self.draw(0.1, 1.2)
             self.add(BOX, pose, (self.draw(-0.5, 0.5) * length, 0, self.draw(0.4, 2.3)), size)
         pieces = (
             *(self._table, self._cabinet, self._shelves) * 2,

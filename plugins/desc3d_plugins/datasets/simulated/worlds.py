@@ -7,12 +7,12 @@ from pydantic import Field
 
 from desc3d.geometry import Cloud, Points, Scan, inverse, make_pose, move, random_rotation, voxel_centroids
 from desc3d.interfaces import Dataset, Pair, Scene
+from desc3d_plugins._shared.moments import moments
 from desc3d_plugins.datasets.simulated.depth_camera import Waves, fragment, look_at
 from desc3d_plugins.datasets.simulated.lidar import Lidar
 from desc3d_plugins.datasets.simulated.outdoors import Outdoors
 from desc3d_plugins.datasets.simulated.rooms import Room, at
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids, about
-from desc3d_plugins.moments import moments
 
 Kind = Literal["room", "object", "street", "wood", "hall"]
 # A scan in its sensor's frame, and that sensor's pose.
@@ -123,7 +123,7 @@ def _room(rng: np.random.Generator) -> tuple[list[View], Waves]:
         camera = look_at(eye, sight + rng.normal(0, [0.6, 0.6, 0.35]))
         points = fragment(room.solids, crumple, camera, rng, int(rng.integers(2, 5)), rng.uniform(0.5, 1.5))
         views.append((_fused(points, rng) if len(points) and rng.random() < 0.5 else points, camera))
-    return views, _bend(rng, 0.8, 4, rng.choice([0, 0, 0.04]))
+    return views, _bend(rng, 0.8, 4, float(rng.choice([0, 0, 0.04])))
 
 
 def _object(rng: np.random.Generator) -> tuple[list[View], Waves]:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from desc3d.compute import kernel, launch
-from desc3d.geometry import Floats, Indices, Mask, Patches, Points, spread_directions
+from desc3d.geometry import Floats, Indices, Mask, Patches, Points, fibonacci_directions
 
 CLUSTERS = 3
-_DIRECTIONS = spread_directions(300)[:150]  # the upper half
+_DIRECTIONS = fibonacci_directions(300)[:150]  # the upper half
 _ANGLES = np.arccos(np.clip(_DIRECTIONS @ _DIRECTIONS.T, -1, 1))
 
 

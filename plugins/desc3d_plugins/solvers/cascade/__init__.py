@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 from scipy.special import softmax
 
-from desc3d.geometry import Mask, Points, Scan, move, outline, polish, stiffness
+from desc3d.geometry import Mask, Points, Scan, coarse_surface, move, polish, stiffness
 from desc3d.interfaces import (
     AMBIGUOUS,
     NO_OVERLAP,
@@ -22,7 +22,7 @@ from desc3d.interfaces import (
     Settings,
     Verdict,
 )
-from desc3d.threads import side_by_side
+from desc3d.threads import parallel_map
 from desc3d_plugins.solvers.cascade.candidates import SAME, Candidates, promising
 from desc3d_plugins.solvers.cascade.evidence import SNUG, TOUCHES, piercing
 from desc3d_plugins.solvers.cascade.judge import Judge, Lesson
@@ -85,7 +85,7 @@ class Cascade(Consensus, LearnedSolver):
     def schedule(self, source: Scan, target: Scan) -> Iterator[Pass]:
         for step in self.config.steps:
             choose = partial(keypoints, voxel=step.voxel, share=step.share)
-            ours, theirs = side_by_side(
+            ours, theirs = parallel_map(
                 methodcaller("derived", (keypoints, step.voxel, step.share), choose), [source, target]
             )
             yield Pass(ours, theirs, step.zoom)
@@ -162,10 +162,10 @@ class Cascade(Consensus, LearnedSolver):
         proposed, _ = self.propose(candidates.looks[-1].elsewhere(pose), TOLERANCE, _POSES_AT_A_GLANCE)
         pools = [candidates, *([Candidates.settled(source, target, proposed, (), False)] if len(proposed) else [])]
         poses = np.concatenate([pose[None], *(pool.fit.poses for pool in pools)])
-        rows = distinct(poses, outline(source).points, 2 * SAME)[1:] - 1
-        touching, snug = candidates.contacts[side, best, [TOUCHES, SNUG]]
+        rows = distinct(poses, coarse_surface(source).points, 2 * SAME)[1:] - 1
+        overlapping, snug = candidates.contacts[side, best, [TOUCHES, SNUG]]
         # Among few points, two counts differ this much by chance.
-        chance = 2 * np.sqrt(snug * (1 - snug / touching))
+        chance = 2 * np.sqrt(snug * (1 - snug / overlapping))
         return bool(
             np.any(np.concatenate([pool.contacts[side, :, SNUG] for pool in pools])[rows] > _AS_SNUG * snug - chance)
         )
@@ -174,7 +174,7 @@ class Cascade(Consensus, LearnedSolver):
 def _are_right(source: Scan, target: Scan, poses: Points, truth: Points | None) -> Mask:
     if truth is None:
         return np.zeros(len(poses), np.bool_)
-    points = outline(source).points[::8]
+    points = coarse_surface(source).points[::8]
     shared = points[target.tree.query(move(points, truth))[0] < TOLERANCE]
     gaps = (poses - truth)[:, :3] @ np.c_[shared, np.ones(len(shared))].T
     cosines = (np.einsum("hij,ij->h", poses[:, :3, :3], truth[:3, :3]) - 1) / 2

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from desc3d.geometry import Fit, Indices, Points, Scan, intrusion, outline, settle
+from desc3d.geometry import Fit, Indices, Points, Scan, coarse_surface, free_space_violation, settle
 from desc3d_plugins.solvers.cascade.evidence import HOVERS, IN_FRONT, TOUCHES, contacts, evidence
 from desc3d_plugins.solvers.cascade.likeness import Likeness
 from desc3d_plugins.solvers.consensus import distinct
@@ -36,7 +36,7 @@ class Candidates:
         if sighted:  # the leading ones converge fully, or two of them may be one pose that splits the odds
             for column, longer in zip(fit, settle(source, target, fit.poses[:_LEADING], 700, 15), strict=True):
                 column[:_LEADING] = longer
-        fit = fit.rows(distinct(fit.poses, outline(source).points, SAME))
+        fit = fit.rows(distinct(fit.poses, coarse_surface(source).points, SAME))
         likeness = sum(look.of(fit.poses) for look in looks)
         return cls(
             source, target, fit, contacts(source, target, fit.poses, sighted), np.asarray(likeness), looks, sighted
@@ -48,12 +48,12 @@ class Candidates:
     @property
     def smaller(self) -> int:
         """0 if the source is the smaller scan, else 1."""
-        return int(len(outline(self.target).points) < len(outline(self.source).points))
+        return int(len(coarse_surface(self.target).points) < len(coarse_surface(self.source).points))
 
     def coverage(self, row: int) -> float:
         """The share of the smaller scan that a pose puts on the other."""
         smaller = (self.source, self.target)[self.smaller]
-        return float(self.contacts[self.smaller, row, TOUCHES] / len(outline(smaller).points))
+        return float(self.contacts[self.smaller, row, TOUCHES] / len(coarse_surface(smaller).points))
 
     def evidence(self) -> Points:
         return evidence(self.source, self.target, self.fit, self.contacts, self.likeness, self.sighted)
@@ -63,7 +63,9 @@ class Candidates:
         both = earlier.contacts.mean(0)
         conflicts = np.log((both[:, [IN_FRONT, HOVERS]] + 2) / (both[:, [TOUCHES]] + 5) + 0.01).sum(1)
         best = np.argsort(_CONFLICT * conflicts - np.log1p(earlier.likeness[:, 0]), kind="stable")[:count]
-        rows = distinct(np.concatenate([self.fit.poses, earlier.fit.poses[best]]), outline(self.source).points, SAME)
+        rows = distinct(
+            np.concatenate([self.fit.poses, earlier.fit.poses[best]]), coarse_surface(self.source).points, SAME
+        )
         kept = best[rows[len(self) :] - len(self)]
         fit = earlier.fit.rows(kept)
         return replace(
@@ -76,6 +78,6 @@ class Candidates:
 
 def promising(source: Scan, target: Scan, poses: Points, support: Points, count: int) -> Indices:
     """The rows of the poses worth settling: the best supported, and then those that leave free space free."""
-    merit = np.log(support) - 2 * _CONFLICT * np.log(intrusion(source, target, poses) + 0.01)
+    merit = np.log(support) - 2 * _CONFLICT * np.log(free_space_violation(source, target, poses) + 0.01)
     merit[: count // 4] = np.inf  # in case a sensor is not where it seems
     return np.sort(np.argsort(-merit, kind="stable")[:count])

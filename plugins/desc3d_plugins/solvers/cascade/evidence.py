@@ -7,22 +7,22 @@ import numpy as np
 
 from desc3d.compute import kernel, launch
 from desc3d.geometry import (
-    BLIND,
-    OUTLINE_VOXEL,
+    COARSE_VOXEL,
+    NO_RANGE_IMAGE,
     Fit,
     Points,
+    RangeImage,
     Scan,
-    Sight,
     Surface,
     add,
     clearance,
+    coarse_surface,
     dot,
     nearest,
-    outline,
-    placed,
+    range_image,
+    rotated,
     row_of,
-    sight,
-    turned,
+    transformed,
 )
 
 # What a point of one scan does on the other.
@@ -39,7 +39,10 @@ FOR, AGAINST, NEUTRAL = 18, 12, 2
 def contacts(source: Scan, target: Scan, poses: Points, sighted: bool) -> Points:
     """(2, H, kinds): how many points of the source's outline do each thing on the target, and the other way round."""
     counts, scans = np.zeros((2, len(poses), _KINDS)), (source, target)
-    surfaces, sights = [outline(scan) for scan in scans], [sight(scan) if sighted else BLIND for scan in scans]
+    surfaces, sights = (
+        [coarse_surface(scan) for scan in scans],
+        [range_image(scan) if sighted else NO_RANGE_IMAGE for scan in scans],
+    )
     for side, moves in enumerate((poses, np.linalg.inv(poses))):
         launch(
             _contacts, len(poses), surfaces[side], surfaces[1 - side], sights[1 - side], moves, counts[side], grain=2
@@ -54,27 +57,27 @@ def piercing(counts: Points) -> Points:
 
 def evidence(source: Scan, target: Scan, fit: Fit, counts: Points, likeness: Points, sighted: bool) -> Points:
     """(H, FOR + AGAINST + NEUTRAL), mostly logs of counts and of shares. Neither scan has a special role."""
-    sizes = np.array([[len(outline(scan).points)] for scan in (source, target)])
-    both, touching = counts.mean(0), counts[..., TOUCHES].mean(0) + 5
+    sizes = np.array([[len(coarse_surface(scan).points)] for scan in (source, target)])
+    both, overlapping = counts.mean(0), counts[..., TOUCHES].mean(0) + 5
     agreeing, leading, places, matches, landing, odds, above, below = likeness.T
-    sensors = [(sight(scan) if sighted else BLIND).sensor for scan in (source, target)]
+    sensors = [(range_image(scan) if sighted else NO_RANGE_IMAGE).sensor for scan in (source, target)]
     apart = np.linalg.norm(fit.poses[:, :3] @ np.append(sensors[0], 1) - sensors[1], axis=1)
     speaking_for = [
-        *np.log1p([agreeing, leading, places, above, touching]),
+        *np.log1p([agreeing, leading, places, above, overlapping]),
         np.log((agreeing + 1) / (landing + 5)),
         odds / (landing + 5),
         above / (landing + 5),
         np.log((counts[..., TOUCHES] + 5) / sizes).max(0),
-        *(both[:, [SNUG, AGREES]].T / touching),
-        np.log((both[:, BOTH_BENT] + 2) / touching),
+        *(both[:, [SNUG, AGREES]].T / overlapping),
+        np.log((both[:, BOTH_BENT] + 2) / overlapping),
         *np.log(fit.stiffness[:, :3].T + 1e-3),
         # How far each stands behind the best of its kind.
         *(np.log((each + 2) / (each.max() + 2)) for each in (leading, places, above)),
     ]
-    intruding = np.log((both[:, [IN_FRONT, FAR_IN_FRONT]].T + 2) / touching + 0.005)
+    intruding = np.log((both[:, [IN_FRONT, FAR_IN_FRONT]].T + 2) / overlapping + 0.005)
     speaking_against = [
         below / (landing + 5),
-        *np.log((both[:, [HOVERS, ONE_BENT]].T + 2) / touching),
+        *np.log((both[:, [HOVERS, ONE_BENT]].T + 2) / overlapping),
         np.log((both[:, FLAT_HOVERS] + 2) / (both[:, ON_FLAT] + 10)),
         np.log(fit.noise),
         *(sighted * (intruding + 3)),
@@ -88,13 +91,15 @@ def evidence(source: Scan, target: Scan, fit: Fit, counts: Points, likeness: Poi
 
 
 @kernel
-def _contacts(first: int, last: int, own: Surface, other: Surface, seen: Sight, poses: Points, counts: Points) -> None:
+def _contacts(
+    first: int, last: int, own: Surface, other: Surface, seen: RangeImage, poses: Points, counts: Points
+) -> None:
     # Of a map, a piece may touch only a small share, so more are tried.
     stride = max(min(len(own.points), len(other.points)) // _PROBES, len(own.points) // (15 * _PROBES)) + 1
     for h in range(first, last):
         pose, tally = poses[h], counts[h]
         for i in range(0, len(own.points), stride):
-            place = placed(pose, row_of(own.points, i))
+            place = transformed(pose, row_of(own.points, i))
             if len(seen.ranges):
                 ahead, behind = clearance(seen, place)
                 tally[IN_VIEW] += ahead > -1
@@ -106,16 +111,16 @@ def _contacts(first: int, last: int, own: Surface, other: Surface, seen: Sight, 
                 continue
             normal, offset = row_of(other.normals, j), add(place, row_of(other.points, j), -1.0)
             height, square = abs(dot(offset, normal)), dot(offset, offset)
-            flatter, more_bent = min(own.bends[i], other.bends[j]), max(own.bends[i], other.bends[j])
-            hovers = height > 0.7 * OUTLINE_VOXEL and square - height**2 < (0.8 * OUTLINE_VOXEL) ** 2
+            flatter, more_bent = min(own.variation[i], other.variation[j]), max(own.variation[i], other.variation[j])
+            hovers = height > 0.7 * COARSE_VOXEL and square - height**2 < (0.8 * COARSE_VOXEL) ** 2
             tally[HOVERS] += hovers
             tally[FLAT_HOVERS] += hovers and flatter < _FLAT
-            if square < (1.1 * OUTLINE_VOXEL) ** 2:
-                parallel = abs(dot(normal, turned(pose, row_of(own.normals, i))))
+            if square < (1.1 * COARSE_VOXEL) ** 2:
+                parallel = abs(dot(normal, rotated(pose, row_of(own.normals, i))))
                 tally[TOUCHES] += 1
                 tally[ON_FLAT] += flatter < _FLAT
-                tally[SNUG] += height < 0.2 * OUTLINE_VOXEL and parallel > 0.96
-                tally[AGREES] += height < 0.5 * OUTLINE_VOXEL and parallel > 0.85
+                tally[SNUG] += height < 0.2 * COARSE_VOXEL and parallel > 0.96
+                tally[AGREES] += height < 0.5 * COARSE_VOXEL and parallel > 0.85
                 tally[BOTH_BENT] += flatter > 2 * _FLAT and parallel > 0.85
                 tally[ONE_BENT] += flatter < _FLAT and more_bent > _BENT
         for kind in range(_KINDS):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from desc3d.compute import argmin, kernel, launch
-from desc3d.geometry import Floats, Points, Surface, count_voxels, make_surface, move, nearest, placed, row_of
+from desc3d.geometry import Floats, Points, Surface, count_voxels, make_surface, move, nearest, row_of, transformed
+from desc3d.geometry.matching import nearest_rows, squared_distances
 from desc3d.interfaces import TOLERANCE, Look, Matches
-from desc3d.matching import nearest_rows, squared_distances
 
 # Of the softmax over squared distances, for descriptors whose variance is 1.
 _TEMPERATURE = 0.14
@@ -76,7 +76,7 @@ def _agreement(first: int, last: int, source: Points, target: Points, poses: Poi
     for h in range(first, last):
         pose, count = poses[h], 0
         for i in range(len(source)):
-            x, y, z = placed(pose, row_of(source, i))
+            x, y, z = transformed(pose, row_of(source, i))
             weight = 1 - ((x - target[i, 0]) ** 2 + (y - target[i, 1]) ** 2 + (z - target[i, 2]) ** 2) / TOLERANCE**2
             if weight > 0:
                 sums[h, 0] += weight
@@ -104,7 +104,7 @@ def _neighbours(
     for h in range(first, last):
         pose = poses[h]
         for i in range(0, len(places), stride):
-            found = nearest(keypoints, placed(pose, row_of(places, i)), 0.8 * TOLERANCE)
+            found = nearest(keypoints, transformed(pose, row_of(places, i)), 0.8 * TOLERANCE)
             if found >= 0:
                 j, square = keypoints.rows[found], np.float32(0)
                 for channel in range(np.uint64(ours.shape[1])):

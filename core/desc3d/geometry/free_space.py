@@ -1,0 +1,99 @@
+"""The space that a scan's sensor saw to be empty."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry.arrays import Floats, Points
+from desc3d.geometry.icp import COARSE_VOXEL, coarse_surface
+from desc3d.geometry.scan import Scan
+from desc3d.geometry.sensor import cube_pixel, locate_sensor
+from desc3d.geometry.vectors import Vector, add, dot, row_of, transformed
+
+_PIXELS = 128
+_WIDEST = 8
+_PROBES, _LOCATING = 400, 2500
+_UNSEEN = np.float32(1e30)
+# A point is in front of a surface, or behind it, if it is so by this many radii plus this share of its range.
+_MARGIN, _MARGIN_OF_RANGE = 0.2, 0.03
+
+
+class RangeImage(NamedTuple):
+    """A (6, pixels, pixels, 2) cube map of the nearest and the furthest `ranges` from the (3,) `sensor`."""
+
+    ranges: Floats
+    sensor: Points
+
+
+NO_RANGE_IMAGE = RangeImage(np.empty((0, _PIXELS, _PIXELS, 2), np.float32), np.zeros(3))
+
+
+def range_image(scan: Scan) -> RangeImage:
+    return scan.derived("sight", _look_around)
+
+
+def free_space_violation(source: Scan, target: Scan, poses: Points) -> Points:
+    """(H,): of a few points that land in the other scan's view, the share that is well inside its free space."""
+    counts = count_violations(source, target, poses) + count_violations(
+        target, source, np.asarray(np.linalg.inv(poses), np.float64)
+    )
+    return np.asarray(counts[:, 0] / (counts[:, 2] + 5))
+
+
+def count_violations(source: Scan, target: Scan, poses: Points) -> Points:
+    """(H, 3): of a few of the source's points, those well before the target, well behind it, and in its view."""
+    counts = np.zeros((len(poses), 3))
+    launch(_intrude, len(poses), coarse_surface(source).points, range_image(target), poses, counts, grain=16)
+    return counts
+
+
+@kernel
+def _intrude(first: int, last: int, points: Points, seen: RangeImage, poses: Points, counts: Points) -> None:
+    for h in range(first, last):
+        pose = poses[h]
+        for i in range(0, len(points), len(points) // _PROBES + 1):
+            ahead, behind = clearance(seen, transformed(pose, row_of(points, i)))
+            counts[h, 0] += ahead > 1.5
+            counts[h, 1] += behind > 1.5
+            counts[h, 2] += ahead > -1
+
+
+def _look_around(scan: Scan) -> RangeImage:
+    # The origin of the coordinates is no hint here, or moving a scan could change its pose.
+    surface, stated = coarse_surface(scan), None if scan.cloud.viewpoint is None else scan.origin
+    points, normals = (
+        np.ascontiguousarray(each[:: len(each) // _LOCATING + 1]) for each in (surface.points, surface.normals)
+    )
+    seen = RangeImage(
+        np.full((6, _PIXELS, _PIXELS, 2), [_UNSEEN, 0], np.float32),
+        locate_sensor(points, normals.astype(np.float32), stated, stated=True),
+    )
+    _draw(surface.points, seen)
+    return seen
+
+
+@kernel
+def clearance(seen: RangeImage, place: Vector) -> tuple[float, float]:
+    """How many margins a place lies before all that the sensor saw there, and behind it all. NaN if it saw none."""
+    ray = add(place, (seen.sensor[0], seen.sensor[1], seen.sensor[2]), -1.0)
+    face, row, column = cube_pixel(ray, _PIXELS)
+    length, near, far = math.sqrt(dot(ray, ray)), seen.ranges[face, row, column, 0], seen.ranges[face, row, column, 1]
+    margin = _MARGIN + _MARGIN_OF_RANGE * length if near < _UNSEEN else math.nan
+    return (near - length) / margin, (length - far) / margin
+
+
+@kernel
+def _draw(points: Points, seen: RangeImage) -> None:
+    """Each point covers its voxel and a little more, so that no surface has holes."""
+    ranges = seen.ranges
+    for i in range(len(points)):
+        ray = add(row_of(points, i), (seen.sensor[0], seen.sensor[1], seen.sensor[2]), -1.0)
+        face, row, column = cube_pixel(ray, _PIXELS)
+        length, depth = math.sqrt(dot(ray, ray)), max(abs(ray[0]), abs(ray[1]), abs(ray[2]), 1e-9)
+        half = int(min(0.9 * COARSE_VOXEL / depth * _PIXELS / 2 + 1, _WIDEST))
+        for y in range(max(row - half, 0), min(row + half + 1, _PIXELS)):
+            for x in range(max(column - half, 0), min(column + half + 1, _PIXELS)):
+                ranges[face, y, x, 0] = min(ranges[face, y, x, 0], length)
+                ranges[face, y, x, 1] = max(ranges[face, y, x, 1], length)

@@ -1,0 +1,1 @@
+"""Aligning scans: pairs, many at once, and the files that hold their poses."""

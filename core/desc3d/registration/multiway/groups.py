@@ -1,0 +1,143 @@
+"""Growing groups of scans that share a frame, from pairwise poses of which some are false."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from desc3d.geometry import Indices, Points, Scan, coarse_surface, inverse
+from desc3d.geometry.free_space import count_violations
+from desc3d.registration.multiway.pose_graph import Edge, residuals
+
+# In support radii: links that differ by less speak for the same pose.
+AGREE = 1.0
+# A link's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
+_MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
+# Links below this confidence lend no support.
+_FAINT = 0.2
+_NEIGHBOURS = 48
+# Support is minus the log of the chance that all links are wrong. This much is outweighed if every point intrudes.
+_PIERCING_COST = 60
+_IN_VIEW = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """The first of the `edges` brings the group `moving` into the frame of the group `fixed`. The others agree."""
+
+    moving: int
+    fixed: int
+    edges: list[Edge]
+    support: float
+    confidence: float
+
+
+class Groups:
+    """Each scan has a group's `label`, and a pose from its own units into that group's frame.
+
+    `merge_edges` are the edges that the groups were merged by. `path_confidence[i, j]` is that of the least confident
+    merge on the path from one scan to the other.
+    """
+
+    def __init__(self, scans: Sequence[Scan]) -> None:
+        self.scans = scans
+        self.labels = np.arange(len(scans))
+        self.poses = np.tile(np.eye(4), (len(scans), 1, 1))
+        self.merge_edges: list[Edge] = []
+        self.path_confidence = np.eye(len(scans))
+        self._reaches = np.array([scan.derived("reach", _reach) for scan in scans])
+
+    def members(self, label: int) -> Indices:
+        return np.flatnonzero(self.labels == label)
+
+    def by_size(self) -> list[Indices]:
+        """Each group's scans, the largest group first."""
+        return sorted(map(self.members, np.unique(self.labels)), key=lambda rows: (-len(rows), rows[0]))
+
+    def between(self, source: int, target: int) -> Points:
+        return np.asarray(inverse(self.poses[target]) @ self.poses[source])
+
+    def near(self, sources: Indices, targets: Indices, poses: Points) -> Iterator[tuple[int, int]]:
+        """The pairs that may overlap under these poses, up to a limit for each source."""
+        centres = poses[:, :3, 3]
+        gaps, rows = KDTree(centres[targets]).query(centres[sources], range(1, min(_NEIGHBOURS, len(targets)) + 1))
+        close = gaps < self._reaches[sources, None] + self._reaches[targets[rows]]
+        return ((int(sources[i]), int(targets[rows[i, k]])) for i, k in np.argwhere(close))
+
+    def join(self, confidences: Mapping[Edge, float]) -> None:
+        """Merge groups, the best supported pose first, unless it puts surfaces where a sensor saw none."""
+        across = defaultdict(list)
+        for edge in confidences:
+            if (key := self._key(edge))[0] != key[1]:
+                across[key].append(edge)
+        queues = {key: self._proposals(edges, confidences) for key, edges in across.items()}
+        while queues := {key: queue for key, queue in queues.items() if queue}:
+            best = max(queues.values(), key=lambda queue: queue[0].support).pop(0)
+            poses = self.under(best.edges[0])
+            if _PIERCING_COST * self._piercing(best, poses) > best.support:
+                continue
+            self._merge(best, poses)
+            stale = [key for key in across if {best.moving, best.fixed} & set(key)]
+            edges = [edge for key in stale for edge in across.pop(key)]
+            for key in stale:
+                queues.pop(key, None)
+            for edge in edges:
+                if (key := self._key(edge))[0] != key[1]:
+                    across[key].append(edge)
+            queues |= {key: self._proposals(across[key], confidences) for key in across if best.fixed in key}
+
+    def _merge(self, proposal: Proposal, poses: Points) -> None:
+        moving, fixed, first = self.members(proposal.moving), self.members(proposal.fixed), proposal.edges[0]
+        ways = np.minimum.outer(self.path_confidence[moving, first.source], self.path_confidence[first.target, fixed])
+        ways = ways.clip(max=proposal.confidence)
+        self.path_confidence[np.ix_(moving, fixed)], self.path_confidence[np.ix_(fixed, moving)] = ways, ways.T
+        self.poses, self.labels[moving] = poses, proposal.fixed
+        self.merge_edges += proposal.edges
+
+    def _key(self, edge: Edge) -> tuple[int, int]:
+        low, high = sorted(self.labels[[edge.source, edge.target]].tolist())
+        return low, high
+
+    def under(self, edge: Edge) -> Points:
+        """The poses if a link between two groups is right. Its source's group moves."""
+        poses, rows = self.poses.copy(), self.members(self.labels[edge.source])
+        poses[rows] = self.poses[edge.target] @ edge.pose @ inverse(self.poses[edge.source]) @ poses[rows]
+        return poses
+
+    def _proposals(self, edges: list[Edge], confidences: Mapping[Edge, float]) -> list[Proposal]:
+        """The different poses that the links between two groups speak for, if well enough, the best first."""
+        needed = math.log(2 * math.sqrt(len(edges)))  # the more pairs were tried, the likelier one is right by chance
+        left, found = sorted((edge for edge in edges if confidences[edge] > _FAINT), key=lambda x: -confidences[x]), []
+        while left:
+            first = left[0]
+            moving, fixed = self.labels[[first.source, first.target]].tolist()
+            agree = residuals(left, self.under(first)) < AGREE
+            agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
+            left = [edge for edge, same in zip(left, agree, strict=True) if not same]
+            support = sum(_support(edge, confidences[edge]) for edge in agreeing)
+            if support > needed and confidences[first] >= 0.5:
+                found.append(Proposal(moving, fixed, agreeing, support, 1 - math.exp(needed - support) / 2))
+        return sorted(found, key=lambda proposal: -proposal.support)
+
+    def _piercing(self, proposal: Proposal, poses: Points) -> float:
+        """Of what each group sees of the other, the share that intrudes whichever side the sensors were on."""
+        judged = {frozenset((edge.source, edge.target)) for edge in proposal.edges}
+        sides = sorted(map(self.members, (proposal.moving, proposal.fixed)), key=len)
+        inside, seen = 0.0, float(_IN_VIEW)
+        for pair in self.near(sides[0], sides[1], poses):
+            for own, other in () if frozenset(pair) in judged else (pair, pair[::-1]):
+                pose = inverse(poses[own]) @ poses[other]
+                before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
+                inside, seen = inside + min(before, behind), seen + in_view
+        return inside / seen
+
+
+def _reach(scan: Scan) -> float:
+    return float(np.quantile(np.linalg.norm(coarse_surface(scan).points, axis=1), 0.95))
+
+
+def _support(edge: Edge, confidence: float) -> float:
+    return -math.log(max(1 - confidence, math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * edge.overlap)))

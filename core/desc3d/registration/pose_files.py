@@ -1,0 +1,104 @@
+"""Poses as other programs take them: plain matrices, JSON, and 3DMatch's log."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from desc3d.errors import InputError
+from desc3d.files import check_output, write_atomically
+from desc3d.geometry import Points
+from desc3d.registration.multiway import Assembly
+from desc3d.registration.pairwise import Registration
+
+Result = Registration | Assembly
+
+_SUFFIXES = (".txt", ".json", ".log")
+
+
+def as_text(result: Result) -> str:
+    """A pair's matrix. Of many scans, each aligned one's, under its name as a comment."""
+    if isinstance(result, Registration):
+        return as_matrix(result.transform)
+    aligned = [(scan.name, scan.transform) for scan in result.scans if scan.transform is not None]
+    return "".join(f"# {' '.join(name.splitlines())}\n{as_matrix(pose)}" for name, pose in aligned)
+
+
+def as_matrix(pose: Points) -> str:
+    # At map coordinates, a rotation needs all these digits to keep millimetres.
+    return "".join(" ".join(f"{value: .14f}" for value in row) + "\n" for row in pose)
+
+
+def as_json(result: Result) -> str:
+    fields = {name: value for name, value in vars(result).items() if name not in ("given", "matched")}
+    return json.dumps(fields | {"success": result.success}, default=_plain) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else vars(value)
+
+
+def _as_log(result: Result, names: Sequence[str]) -> str:
+    """Entries `i j n` that move scan j into the frame of scan i, numbered as their names end if that is unique."""
+    poses, reference = (
+        ([result.transform, None], 1) if isinstance(result, Registration) else (result.transforms, result.reference)
+    )
+    endings = {
+        place: re.search(r"\d+$", Path(names[place]).stem)
+        for place, pose in enumerate(poses)
+        if pose is not None or place == reference
+    }
+    numbers = {place: int(found[0]) for place, found in endings.items() if found}
+    if len(set(numbers.values())) < len(endings):
+        numbers = {place: place for place in endings}
+    count = max(numbers.values()) + 1
+    return "".join(
+        f"{numbers[reference]}\t{numbers[place]}\t{count}\n{as_matrix(pose)}"
+        for place, pose in enumerate(poses)
+        if pose is not None
+    )
+
+
+def pose_files(path: Path, names: Sequence[str]) -> list[Path]:
+    """What `write_poses` may write: the file or, in a folder, one for each name."""
+    if path.suffix.lower() in _SUFFIXES:
+        return [path]
+    if path.suffix and not path.is_dir():
+        raise InputError(f"{path}: poses go into {', '.join(_SUFFIXES)} files, or into a folder.")
+    files = [Path(name).name.lower() for name in names]
+    return [
+        path / f"{f'{place}-' * (len(set(files)) < len(files))}{Path(name).name}.txt"
+        for place, name in enumerate(names)
+    ]
+
+
+def check_pose_files(path: Path, names: Sequence[str], replace: bool, inputs: Sequence[Path]) -> None:
+    files = pose_files(path, names)
+    for file in files if files == [path] or path.is_dir() else [path]:
+        check_output(file, replace and file.suffix != "", inputs)
+
+
+def write_poses(
+    path: str | os.PathLike[str], result: Result, names: Sequence[str] = ("source", "target"), replace: bool = False
+) -> None:
+    """Write a `.txt`, `.json` or `.log`. A name with no suffix is a folder, with a `.txt` for each aligned scan.
+
+    `names` are those of a pair's scans. An `Assembly` has its own.
+    """
+    path, many = Path(path), isinstance(result, Assembly)
+    names = [scan.name for scan in result.scans] if isinstance(result, Assembly) else names
+    check_pose_files(path, names if many else names[:1], replace, [Path(name) for name in names])
+    suffix = path.suffix.lower()
+    if isinstance(result, Registration) and not result.success and suffix != ".json":
+        raise InputError(f"{path} could not show that this pose is not trustworthy ({result.reason}). A .json can.")
+    if suffix in _SUFFIXES:
+        text = _as_log(result, names) if suffix == ".log" else (as_json if suffix == ".json" else as_text)(result)
+        return write_atomically(path, text.encode(errors="replace"), replace)
+    path.mkdir(exist_ok=True)
+    poses = result.transforms if isinstance(result, Assembly) else [result.transform]
+    for file, pose in zip(pose_files(path, names[: len(poses)]), poses, strict=True):
+        if pose is not None:
+            write_atomically(file, as_matrix(pose).encode(), replace)
+    return None

@@ -1,0 +1,18 @@
+"""Neighbourhoods at several sizes, each on the scan thinned to suit it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from desc3d.geometry import Neighbours, Patches
+
+Radius = Annotated[float, Field(ge=0.05, le=16)]
+
+NEAR, MIDDLE, FAR = 0.55, 1.3, 2.8
+# A support spans this many voxels from its centre, so each holds a few hundred points whatever its size.
+_VOXELS = 9
+
+
+def support(patches: Patches, reach: float) -> Neighbours:
+    """The neighbours within `reach` radii, in the scan's axes."""
+    return patches.downsampled_within(reach, reach / _VOXELS, patches.device)

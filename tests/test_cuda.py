@@ -1,21 +1,18 @@
-"""What can be known of the GPU without one: its kernels compile, and give the CPU's answers under numba's simulator."""
+"""What can be known of the GPU without one: its kernels compile, and give the CPU's answers on the host."""
 
 import logging
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from types import SimpleNamespace
 
-import numba
 import numpy as np
 import pytest
 import torch
 
 import desc3d
 from cuda_on_host import OnHost
+from desc3d.geometry import neighbours
 from desc3d.interfaces import Batch, Matches
 from desc3d.pipelines import devices
 from desc3d.testing.samples import landscape, patches_of
@@ -23,7 +20,7 @@ from desc3d_plugins._shared.moments import moments
 from desc3d_plugins.solvers.consensus import Consensus
 from desc3d_plugins.solvers.ransac import Ransac
 
-CPU = torch.device("cpu")
+CPU, H100 = torch.device("cpu"), (9, 0)
 
 
 def signals(stages, device):
@@ -54,36 +51,15 @@ def poses(device):
 
 # Each job gives a list of arrays, and launches at least this many kernels.
 JOBS = {
-    "cylinder": (partial(signals, ["axis", "cylinder"]), 4),
-    "spherical": (partial(signals, ["flare", "spherical"]), 6),
-    "compass": (partial(signals, ["shot", {"spherical": {"rule": "compass", "bandwidth": 4}}]), 6),
-    "sdv": (partial(signals, ["sdv-frame", {"sdv": {"side": 4}}]), 5),
-    "renders": (partial(signals, [{"normal": {"reach": 0.5}}, {"renders": {"cameras": 2, "side": 12, "depth": 1}}]), 6),
-    "points": (partial(signals, ["none", "points"]), 4),
-    "measures": (measures, 4),
+    "cylinder": (partial(signals, ["axis", "cylinder"]), 3),
+    "spherical": (partial(signals, ["flare", "spherical"]), 5),
+    "compass": (partial(signals, ["shot", {"spherical": {"rule": "compass", "bandwidth": 4}}]), 5),
+    "sdv": (partial(signals, ["sdv-frame", {"sdv": {"side": 4}}]), 4),
+    "renders": (partial(signals, [{"normal": {"reach": 0.5}}, {"renders": {"cameras": 2, "side": 12, "depth": 1}}]), 4),
+    "points": (partial(signals, ["none", "points"]), 3),
+    "measures": (measures, 3),
     "solvers": (poses, 3),
 }
-
-
-def compare(job, launched, **tolerance):
-    work, kernels = JOBS[job]
-    for found, expected in zip(work(CPU), work(None), strict=True):
-        torch.testing.assert_close(found, expected, **tolerance)
-    assert len(launched) >= kernels
-
-
-def simulate():
-    cuda, launched = import_module("desc3d.compute.cuda"), set()
-
-    def start(device, kernel, count, workers, shared, own):
-        launched.add(kernel)
-        kernel[2, 4](count, min(workers, 5), *cuda._each_array((shared, own), torch.Tensor.numpy))
-
-    cuda._start = start
-    sys.setswitchinterval(1e-5)  # the simulator polls its threads without ever giving up Python's lock
-    for job in JOBS:
-        launched.clear()
-        compare(job, launched)
 
 
 @pytest.fixture(scope="module")
@@ -91,34 +67,56 @@ def compiled():
     return {}
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_kernels_compile_for_an_h100_and_that_code_gives_the_cpus_answers(job, monkeypatch, compiled):
+@pytest.fixture
+def launched(monkeypatch, compiled):
+    """Kernels for the device `CPU` are compiled for an H100 and run on the host. It gives a list of their variants."""
     pytest.importorskip("numba_cuda")
-    cuda, nvvm, launched, modules = (
-        import_module("desc3d.compute.cuda"),
-        import_module("numba.cuda.cudadrv.nvvm"),
-        set(),
-        [],
-    )
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
+    from desc3d.compute import cuda, cuda_arguments, cuda_compiling
+
+    nvvm, variants, modules = import_module("numba.cuda.cudadrv.nvvm"), [], []
+    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: SimpleNamespace(compute_capability=H100))
     compile_ir = nvvm.compile_ir
     monkeypatch.setattr(nvvm, "compile_ir", lambda ir, **options: modules.append(ir) or compile_ir(ir, **options))
+    monkeypatch.setattr(cuda, "_MOST_THREADS", 5 * 32)  # so that workers take several items
 
-    def start(device, kernel, count, workers, shared, own):
-        arguments = count, min(workers, 5), *cuda._each_array((shared, own), torch.Tensor.numpy)
-        launched.add(key := (kernel, tuple(map(numba.typeof, arguments))))
-        if key not in compiled:
-            ptx, _ = cuda.cuda.compile_ptx(kernel.py_func, key[1], device=False, abi="numba", cc=(9, 0))
-            assert ".entry" in ptx and "sm_90" in ptx and "NRT_" not in ptx  # that would allocate on the device
-            compiled[key] = OnHost(modules[-1])
-        compiled[key](2, 4, *arguments)
+    def start(device, stream, variant, blocks, block, given):
+        variants.append(variant)
+        if variant not in compiled:
+            ptx, _ = cuda_compiling.compile_ptx(*variant, H100)
+            assert "sm_90" in ptx and "NRT_" not in ptx  # that would allocate on the device
+            compiled[variant] = OnHost(modules[-1])
+        compiled[variant](blocks, block, cuda_arguments.parameters_of(given), warp=variant[1])
 
     monkeypatch.setattr(cuda, "_start", start)
-    compare(job, launched, rtol=1e-3, atol=1e-4)
+    return variants
 
 
-def test_the_gpus_launcher_gives_the_cpus_answers_under_the_simulator():
-    subprocess.run([sys.executable, __file__], env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True)
+@pytest.mark.parametrize("job", JOBS)
+def test_kernels_compile_for_an_h100_and_that_code_gives_the_cpus_answers(job, launched):
+    work, kernels = JOBS[job]
+    for found, expected in zip(work(CPU), work(None), strict=True):
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    assert len(set(launched)) >= kernels
+
+
+def test_a_search_that_counts_first_finds_the_same_neighbours(launched, monkeypatch):
+    monkeypatch.setattr(neighbours, "_MOST_UNCOUNTED", 0)
+    patches = patches_of(landscape(0))
+    found, expected = (patches.within(device=device).sample(50) for device in (CPU, None))
+    np.testing.assert_array_equal(found, expected)
+    assert len(launched) == 3
+
+
+def test_machine_code_is_compiled_once_and_then_read_from_the_cache(launched, monkeypatch, tmp_path):
+    from desc3d.compute import cuda, cuda_compiling
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cuda, "_MOST_CACHED", 1)
+    patches_of(landscape(0)).within(device=CPU).sample(4)
+    _, (name, code) = (cuda.machine_code(variant, H100) for variant in launched)
+    assert code.startswith(b"\x7fELF") and name in code and len(list(tmp_path.glob("*/*"))) == 1
+    monkeypatch.delattr(cuda_compiling, "compile_ptx")
+    assert cuda.machine_code(launched[1], H100) == (name, code)
 
 
 @pytest.fixture
@@ -176,7 +174,3 @@ def test_nor_can_one_that_is_there_but_cannot_be_used(pretend_gpu, room, monkeyp
         ),
     )
     assert desc3d.describe(room[0], 10, "default+random").valid.any() and "Cannot use device" in caplog.text
-
-
-if __name__ == "__main__":
-    simulate()

@@ -1,27 +1,53 @@
 """How work reaches the hardware: devices, compiled kernels, matrix products and process groups."""
 
-from desc3d.compute.arrays import Array, Scratch, empty, on_host, zeros
-from desc3d.compute.compiling import kernel
+from desc3d.compute.arrays import Array, Resident, Scratch, empty, on_host, zeros
+from desc3d.compute.compiling import inlined, kernel
 from desc3d.compute.hardware import AUTO, has_bfloat16, kernel_device, pick_device
 from desc3d.compute.kernels import launch
 from desc3d.compute.process_group import ProcessGroup
 from desc3d.compute.products import Operation, argmin, large_empty, matmul
+from desc3d.compute.warps import (
+    WARP,
+    accumulate,
+    count_lanes,
+    fill,
+    lane,
+    lane_count,
+    lane_max,
+    lane_sum,
+    lanes,
+    store_min,
+    sync_lanes,
+)
 
 __all__ = [
     "AUTO",
+    "WARP",
     "Array",
     "Operation",
     "ProcessGroup",
+    "Resident",
     "Scratch",
+    "accumulate",
     "argmin",
+    "count_lanes",
     "empty",
+    "fill",
     "has_bfloat16",
+    "inlined",
     "kernel",
     "kernel_device",
+    "lane",
+    "lane_count",
+    "lane_max",
+    "lane_sum",
+    "lanes",
     "large_empty",
     "launch",
     "matmul",
     "on_host",
     "pick_device",
+    "store_min",
+    "sync_lanes",
     "zeros",
 ]

@@ -17,6 +17,17 @@ class Scratch(NamedTuple):
     dtype: Any = np.float32
 
 
+class Resident:
+    """Among `launch`'s arguments: arrays that never change, which the kernel gets as a tuple. Sent to a GPU once."""
+
+    def __init__(self, *arrays: np.ndarray) -> None:
+        self.arrays = arrays
+        self.copies: dict[Any, tuple[Tensor, ...]] = {}
+
+    def __reduce__(self) -> Any:
+        return Resident, self.arrays
+
+
 def empty(shape: tuple[int, ...], dtype: Any = np.float32, device: torch.device | None = None) -> Array:
     """For a kernel that is launched with this `device` to write into."""
     if device is None:

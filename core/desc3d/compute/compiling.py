@@ -2,66 +2,95 @@
 
 import hashlib
 import logging
-import os
-import sys
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, cast
 
 import numba
-from numba.core import event
-from platformdirs import user_cache_path
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+import numpy as np
+from numba.core.caching import FunctionCache
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
-_choosing_folder = threading.Lock()
+_OPTIONS: Any = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with numba, cached on disk and free of the GIL."""
-    options: Any = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled, folder = numba.njit(**options)(function), _cache_folder(function.__module__.partition(".")[0])
-    settings: Any = numba.config
-    with _choosing_folder:  # numba has no argument for the folder, and reads its setting only here
-        theirs, settings.CACHE_DIR = settings.CACHE_DIR, str(folder)
-        try:
-            with suppress(RuntimeError):  # with nowhere to write, it compiles in each run
-                compiled.enable_caching()
-        finally:
-            settings.CACHE_DIR = theirs
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        with suppress(RuntimeError):  # with nowhere to write, it compiles in each run
+            compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    """A few lines that kernels call in their innermost loops, where a call would count references to its arrays."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def python_function(value: Any) -> FunctionType | None:
+    """The source of a kernel, or a plain function itself."""
+    function = getattr(value, "py_func", value)
+    return function if isinstance(function, FunctionType) else None
+
+
+def fingerprint(*kernels: Any) -> str:
+    """A digest of all that is compiled into the kernels: their code and constants, and those of all that they call."""
+    return hashlib.sha256(repr([list(_parts(each, set())) for each in kernels]).encode()).hexdigest()
+
+
+def _parts(value: Any, seen: set[FunctionType]) -> Iterator[Any]:
+    if function := python_function(value):
+        if function not in seen:
+            seen.add(function)
+            names = [name for code in _nested(function.__code__) for name in code.co_names]
+            read = [function.__globals__.get(name) for name in names]
+            read += [vars(module).get(name) for module in read if _is_own_module(module) for name in names]
+            read += [cell.cell_contents for cell in function.__closure__ or ()]
+            yield from _parts((function.__code__, function.__defaults__, *read), seen)
+    elif isinstance(value, CodeType):
+        yield value.co_code, value.co_names
+        yield from _parts(value.co_consts, seen)
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from _parts(each, seen)
+    elif isinstance(value, np.ndarray):
+        yield value.dtype, value.shape, value.tobytes()
+    elif isinstance(value, int | float | complex | str | np.generic | None):
+        yield value
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _is_own_module(value: Any) -> bool:
+    return isinstance(value, ModuleType) and not value.__name__.startswith(("numpy", "numba", "math"))
+
+
+class _Cache(FunctionCache):
+    """numba checks only a kernel's own file, and so would keep a stale constant or callee from another."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self.function = function
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        return signature, codegen.magic_tuple(), fingerprint(self.function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (found := super().load_overload(signature, context)) is None:
+            announce_compiling()
+        return found
+
+
 @cache
-def _cache_folder(package: str) -> Path:
-    """Named by the source of all kernels that the package's may call. numba checks only a kernel's own file."""
-    home, digest = Path(__file__).parent, hashlib.sha256()
-    for root in dict.fromkeys([home, *map(Path, getattr(sys.modules.get(package), "__path__", ()))]):
-        for source in map(Path.read_bytes, sorted(root.rglob("*.py"))):
-            digest.update(source if b"@kernel" in source or b"numba" in source else b"")
-    usual = home / "__pycache__" if os.access(home, os.W_OK) else user_cache_path("desc3d")
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or usual) / f"kernels-{digest.hexdigest()[:16]}"
-
-
-class _Announcer(event.Listener):
-    """Says once why the first run is slow."""
-
-    said = False
-
-    def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("desc3d"):
-            self.said = True
-            logging.getLogger("desc3d").info(
-                "Compiling for this machine, which takes a few seconds. Later runs skip it."
-            )
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+def announce_compiling() -> None:
+    """Say once why the first run is slow."""
+    logging.getLogger("desc3d").info("Compiling for this machine, which takes a few seconds. Later runs skip it.")

@@ -5,7 +5,7 @@ A vector is a tuple (x, y, z) and a matrix a tuple (xx, xy, xz, yy, yz, zz), so 
 
 import math
 
-from desc3d.compute import kernel
+from desc3d.compute import kernel, lane_sum
 from desc3d.geometry.arrays import Floats, Points
 
 Vector = tuple[float, float, float]
@@ -84,6 +84,18 @@ def add_products(matrix: Symmetric, a: Vector, weight: float) -> Symmetric:
 def add(a: Vector, b: Vector, weight: float) -> Vector:
     """`a + weight b`."""
     return a[0] + weight * b[0], a[1] + weight * b[1], a[2] + weight * b[2]
+
+
+@kernel
+def sum_vectors(a: Vector) -> Vector:
+    """Over the lanes that share an item."""
+    return lane_sum(a[0]), lane_sum(a[1]), lane_sum(a[2])
+
+
+@kernel
+def sum_products(matrix: Symmetric) -> Symmetric:
+    """Over the lanes that share an item."""
+    return sum_vectors(matrix[:3]) + sum_vectors(matrix[3:])
 
 
 @kernel

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from desc3d.compute import pick_device
 from desc3d.features import infer_features
 from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import as_cloud, usable
@@ -132,6 +133,8 @@ def _look(pipeline: Pipeline, source: Scan, target: Scan, wanted: Pass) -> Look:
     sides = [(source, wanted.source), (target, wanted.target)]
     are_few = pipeline.device.type == "cpu" and source is not target and all(len(places) <= _FEW for _, places in sides)
     ours, theirs = parallel_map(describe, sides) if are_few else map(describe, sides)
+    if len(ours.places) * len(theirs.places) <= _FEW**2:
+        return Look(ours, theirs, pick_device("cpu"))
     return Look(ours, theirs, pipeline.device, pipeline.kernel_device)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from desc3d.compute import empty, kernel, launch, on_host
-from desc3d.geometry import SYMMETRIC, Floats, Indices, Points, Scan, add, add_products
+from desc3d.compute import empty, kernel, lanes, launch, on_host
+from desc3d.geometry import SYMMETRIC, Floats, Indices, Points, Scan, add, add_products, sum_products, sum_vectors
 
 _BLOCK, _GPU_BLOCK = 1024, 8192
 
@@ -19,7 +19,7 @@ def moments(
     for start in range(0, len(places), size):
         near = scan.grid.within(places[start : start + size], reach, device)
         packed = near.offsets, near.index, near.starts, near.counts
-        launch(_moments, len(near.counts), *packed, vectors, found[start : start + size], device=device)
+        launch(_moments, len(near.counts), *packed, vectors, found[start : start + size], device=device, warp=True)
     found = on_host(found)
     return found[:, :3], found[:, 3:].take(SYMMETRIC, 1)
 
@@ -37,11 +37,11 @@ def _moments(
 ) -> None:
     for k in range(first, last):
         share, mean, square = 1 / max(counts[k], 1), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        for column in range(starts[k], starts[k] + counts[k]):
+        for column in lanes(starts[k], starts[k] + counts[k]):
             if not len(vectors):
                 vector = offsets[0, column], offsets[1, column], offsets[2, column]
             else:
                 vector = vectors[index[column], 0], vectors[index[column], 1], vectors[index[column], 2]
             mean, square = add(mean, vector, share), add_products(square, vector, share)
-        for place, value in enumerate(mean + square):
+        for place, value in enumerate(sum_vectors(mean) + sum_products(square)):
             found[k, place] = value

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from desc3d.compute import Operation, kernel, launch
 from desc3d.geometry import Floats
@@ -16,7 +15,10 @@ _EPSILON = 1e-5
 def normalise_and_rectify(images: Tensor) -> Tensor:
     """Each channel of each (N, C, H, W) image to mean 0 and variance 1, then ReLU."""
     if not images.is_cpu:
-        return functional.group_norm(images.float(), images.shape[1], eps=_EPSILON).relu_()
+        # torch's own norms would reorder the channels, twice.
+        variance, mean = torch.var_mean(images.float(), (2, 3), correction=0, keepdim=True)
+        scale = torch.rsqrt(variance + _EPSILON)
+        return torch.addcmul(-mean * scale, images, scale).relu_()
     # On a CPU, torch's own takes longer than the convolutions.
     return _NormaliseAndRectify.call(images.permute(0, 2, 3, 1).contiguous()).permute(0, 3, 1, 2)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from desc3d.compute import kernel, launch, zeros
+from desc3d.compute import kernel, lane_sum, lanes, launch, zeros
 from desc3d.geometry import Floats, Indices, Patches, fibonacci_directions, row_of
 from desc3d.interfaces import Batch, Loss, Needs
 from desc3d_plugins.detectors.harris import harris_response
@@ -61,7 +61,16 @@ class Corners(Loss):
         )
         margin = np.float32(self.config.margin)
         launch(
-            _exposure, len(patches), near.offsets, near.starts, near.counts, _DIRECTIONS, margin, shares, device=device
+            _exposure,
+            len(patches),
+            near.offsets,
+            near.starts,
+            near.counts,
+            _DIRECTIONS,
+            margin,
+            shares,
+            device=device,
+            warp=True,
         )
         places, capped = torch.from_numpy(patches.centres), torch.as_tensor(shares).cpu().clamp(max=_BOX_CORNER)
         if self.config.spread:
@@ -89,9 +98,11 @@ def _exposure(
     for k in range(first, last):
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs = offsets[0, own], offsets[1, own], offsets[2, own]
+        exposed = 0
         for direction in range(len(directions)):
             x, y, z = row_of(directions, direction)
             beyond = 0
-            for i in range(len(xs)):
+            for i in lanes(len(xs)):
                 beyond += xs[i] * x + ys[i] * y + zs[i] * z > margin
-            shares[k] += (beyond == 0) / len(directions)
+            exposed += lane_sum(beyond) == 0
+        shares[k] = exposed / len(directions)

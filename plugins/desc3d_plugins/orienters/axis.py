@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel
+from desc3d.compute import kernel, lane_sum, lanes
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -20,6 +20,8 @@ from desc3d.geometry import (
     dot,
     extreme_axis,
     scaled,
+    sum_products,
+    sum_vectors,
     write_frame,
 )
 from desc3d.interfaces import Orienter
@@ -67,10 +69,10 @@ def _shape(found: Support, k: int) -> tuple[Vector, Vector]:
         (zero, zero, zero, zero, zero, zero),
         np.float32(1 / reach),
     )
-    for i in range(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
+    for i in lanes(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
         offset = offsets[0, i], offsets[1, i], offsets[2, i]
         weight: Any = np.float32(1) - inverse * np.float32(math.sqrt(dot(offset, offset)))
         weight *= weight
         total, sums, products = total + weight, add(sums, offset, weight), add_products(products, offset, weight)
-    mass = max(np.float64(total), 1e-12)
+    mass, sums, products = max(np.float64(lane_sum(total)), 1e-12), sum_vectors(sums), sum_products(products)
     return scaled(sums, 1 / (mass * reach)), extreme_axis(central_moments(mass, sums, products), False)

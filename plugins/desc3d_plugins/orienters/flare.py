@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import Scratch, kernel
+from desc3d.compute import WARP, Scratch, kernel, lane, lane_count, lane_max, lane_sum, lanes
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -17,6 +17,8 @@ from desc3d.geometry import (
     dot,
     extreme_axis,
     scaled,
+    sum_products,
+    sum_vectors,
     write_frame,
 )
 from desc3d.interfaces import Orienter
@@ -36,7 +38,7 @@ class Flare(Orienter):
 
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
         near = patches.within(device=patches.device)
-        packed, room = (near.offsets, near.index, near.starts, near.counts), (near.longest + 1,)
+        packed, room = (near.offsets, near.index, near.starts, near.counts), (near.longest + WARP,)
         squares = np.float32(self.config.normal_radius**2), np.float32(self.config.rim**2)
         scratch = Scratch(room), Scratch(room, np.int32), Scratch(room, np.uint32)
         return fitted_frames(_flare, patches, *packed, patches.scan.normals, *squares, scratch=scratch)
@@ -62,18 +64,20 @@ def _flare(
     for k in range(first, last):
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs, points = offsets[0, own], offsets[1, own], offsets[2, own], index[own]
-        for i in range(len(xs)):
+        for i in lanes(len(xs)):
             squares[i] = xs[i] * xs[i] + ys[i] * ys[i] + zs[i] * zs[i]
         # Listing the inner points first avoids a branch that cannot be predicted.
         inner = 0
-        for i in range(len(xs)):
-            chosen[np.uint64(inner)] = i
+        for i in lanes(len(xs)):
+            chosen[np.uint64(inner) * lane_count() + lane()] = i
             inner += int(squares[i] <= inner_square)
         sums, facing, products = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        for i in chosen[:inner]:
+        for place in range(np.uint64(inner)):
+            i = chosen[place * lane_count() + lane()]
             offset, point = (xs[i], ys[i], zs[i]), np.uint64(points[i])
             sums, products = add(sums, offset, 1.0), add_products(products, offset, 1.0)
             facing = add(facing, (normals[point, 0], normals[point, 1], normals[point, 2]), 1.0)
+        inner, sums, facing, products = lane_sum(inner), sum_vectors(sums), sum_vectors(facing), sum_products(products)
         z = extreme_axis(central_moments(float(inner), sums, products), False)
         if inner < _MIN_POINTS and dot(facing, facing) > 0:
             z = scaled(facing, dot(facing, facing) ** -0.5)
@@ -81,12 +85,13 @@ def _flare(
 
         # A maximum of integers vectorises, so heights are counted in steps as fine as a float32's.
         x_share, y_share, z_share = np.float32(z[0]), np.float32(z[1]), np.float32(z[2])
-        for i in range(len(xs)):
+        for i in lanes(len(xs)):
             height = np.float32(2) + x_share * xs[i] + y_share * ys[i] + z_share * zs[i]
             levels[i] = np.int32(height * np.float32(2**28) if squares[i] > rim_square else np.float32(0))
         best = np.int64(0)
-        for i in range(len(xs)):
-            best = max(best, (np.int64(levels[i]) << 32) | i)
+        for i in lanes(len(xs)):
+            best = max(best, (np.int64(levels[i]) << 32) | int(i))
+        best = lane_max(best)
         top = best & 0xFFFFFFFF
         reliable[k] = len(xs) >= _MIN_POINTS and best >> 32 > 0
         write_frame(frames[k], z, scaled((xs[top], ys[top], zs[top]), 1.0) if reliable[k] else (0.0, 0.0, 0.0))

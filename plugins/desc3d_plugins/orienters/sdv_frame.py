@@ -4,8 +4,21 @@ import math
 
 from torch import Tensor
 
-from desc3d.compute import kernel
-from desc3d.geometry import Floats, Indices, Mask, Patches, add, add_products, dot, extreme_axis, scaled, write_frame
+from desc3d.compute import kernel, lanes, sync_lanes
+from desc3d.geometry import (
+    Floats,
+    Indices,
+    Mask,
+    Patches,
+    add,
+    add_products,
+    dot,
+    extreme_axis,
+    scaled,
+    sum_products,
+    sum_vectors,
+    write_frame,
+)
 from desc3d.interfaces import Orienter
 from desc3d_plugins._shared.frames import fitted_frames
 
@@ -31,17 +44,18 @@ def _frames(
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs = offsets[0, own], offsets[1, own], offsets[2, own]
         sums, scatter = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        for i in range(len(xs)):
+        for i in lanes(len(xs)):
             offset = xs[i], ys[i], zs[i]
             sums, scatter = add(sums, offset, 1.0), add_products(scatter, offset, 1.0)
-        z = extreme_axis(scatter, False)
-        z = scaled(z, -1.0 if dot(z, sums) > 0 else 1.0)
+        z = extreme_axis(sum_products(scatter), False)
+        z = scaled(z, -1.0 if dot(z, sum_vectors(sums)) > 0 else 1.0)
         towards = 0.0, 0.0, 0.0
-        for i in range(len(xs)):
+        for i in lanes(len(xs)):
             offset = xs[i], ys[i], zs[i]
             height = dot(z, offset)
             towards = add(towards, offset, (1 - math.sqrt(dot(offset, offset))) ** 2 * height * abs(height))
-        write_frame(frames[k], z, towards)
-        for row in range(3):
+        write_frame(frames[k], z, sum_vectors(towards))
+        sync_lanes()
+        for row in lanes(3):
             frames[k, row, 1] *= -1
         reliable[k] = len(xs) >= MIN_POINTS

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from desc3d.compute import kernel
+from desc3d.compute import kernel, lane_sum, lanes
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -15,6 +15,7 @@ from desc3d.geometry import (
     dot,
     extreme_axis,
     scaled,
+    sum_products,
     write_frame,
 )
 from desc3d.interfaces import Orienter
@@ -38,10 +39,11 @@ def _shot(
     for k in range(first, last):
         own = offsets[:, starts[k] : starts[k] + counts[k]]
         others, scatter = 0, (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        for i in range(own.shape[1]):
+        for i in lanes(own.shape[1]):
             offset = own[0, i], own[1, i], own[2, i]
             others += dot(offset, offset) > 0
             scatter = add_products(scatter, offset, 1.0 - math.sqrt(dot(offset, offset)))
+        others, scatter = lane_sum(others), sum_products(scatter)
         x, z = _by_vote(extreme_axis(scatter, True), own), _by_vote(extreme_axis(scatter, False), own)
         write_frame(frames[k], z, x)
         reliable[k] = others >= _MIN_POINTS
@@ -51,8 +53,9 @@ def _shot(
 def _by_vote(axis: Vector, offsets: Floats) -> Vector:
     """The axis or its opposite, whichever has more points in front. The sum of their heights breaks a tie."""
     votes, heights = 0, 0.0
-    for i in range(offsets.shape[1]):
+    for i in lanes(offsets.shape[1]):
         height = dot(axis, (offsets[0, i], offsets[1, i], offsets[2, i]))
         votes += (height > 0) - (height < 0)
         heights += height
+    votes, heights = lane_sum(votes), lane_sum(heights)
     return scaled(axis, -1.0 if votes < 0 or (votes == 0 and heights < 0) else 1.0)

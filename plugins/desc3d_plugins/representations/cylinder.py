@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import Scratch, empty, kernel, launch
+from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lane_sum, lanes, launch, sync_lanes
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins._shared.supports import FAR, MIDDLE, NEAR, Radius, support
@@ -46,12 +46,12 @@ class Cylinder(Representation):
         frames = np.tile(np.eye(3, dtype=np.float32), (count, 1, 1)) if patches.frames is None else patches.frames
         size, device = config.rings * config.heights, patches.device
         cells = empty((count, config.azimuths, len(config.reaches), size), device=device)
-        for level, reach in enumerate(config.reaches):
-            near = support(patches, reach)
-            given, room = (near.offsets, near.starts, near.counts, frames / reach, config.rings, level), near.longest
-            # In the sums, the row after the last azimuth is the first again.
-            scratch = Scratch((room,), np.uint32), Scratch((3, room)), Scratch(((config.azimuths + 1) * size,))
-            launch(_splat, count, *given, cells, *scratch, device=device)
+        found = [support(patches, radius) for radius in config.reaches]
+        supports = tuple((near.offsets, near.starts, near.counts) for near in found)
+        scaled, room = np.stack([frames / radius for radius in config.reaches]), max(near.longest for near in found)
+        # In the sums, the row after the last azimuth is the first again.
+        scratch = Scratch((room,), np.uint32), Scratch((3, room)), Scratch(((config.azimuths + 1) * size,))
+        launch(_splat, count, supports, scaled, config.rings, cells, *scratch, device=device, warp=True)
         return torch.as_tensor(cells).flatten(2)
 
     def supported(self, patches: Patches) -> Tensor:
@@ -62,12 +62,9 @@ class Cylinder(Representation):
 def _splat(
     first: int,
     last: int,
-    offsets: Floats,
-    starts: Indices,
-    counts: Indices,
+    supports: tuple[tuple[Floats, Indices, Indices], ...],
     frames: Floats,
     rings: int,
-    level: int,
     cells: Floats,
     corners: Any,
     parts: Floats,
@@ -76,28 +73,30 @@ def _splat(
     azimuths, size = cells.shape[1], cells.shape[3]
     heights, one = size // rings, np.float32(1)
     up, out, around = np.uint64(1), np.uint64(heights), np.uint64(size)
-    for k in range(first, last):
-        own = slice(starts[k], starts[k] + counts[k])
-        total = _locate(
-            offsets[0][own], offsets[1][own], offsets[2][own], frames[k], azimuths, rings, heights, corners, parts
-        )
-        sums[:] = 0
-        for i in range(np.uint64(counts[k])):
-            corner, a, r, h = np.uint64(corners[i]), parts[0, i], parts[1, i], parts[2, i]
-            for cell, share in (
-                (corner, (one - a) * (one - r)),
-                (corner + out, (one - a) * r),
-                (corner + around, a * (one - r)),
-                (corner + around + out, a * r),
-            ):
-                sums[cell] += share * (one - h)
-                sums[cell + up] += share * h
-        for place in range(around):
-            sums[place] += sums[np.uint64(azimuths) * around + place]
-        scale = np.float32(azimuths * rings / 3 / max(total, 1.0))
-        for azimuth in range(np.uint64(azimuths)):
-            for place in range(around):
-                cells[k, azimuth, level, place] = math.sqrt(scale * sums[azimuth * around + place])
+    for level in range(len(supports)):
+        offsets, starts, counts = supports[level]
+        for k in range(first, last):
+            own = slice(starts[k], starts[k] + counts[k])
+            xs, ys, zs = offsets[0][own], offsets[1][own], offsets[2][own]
+            total = _locate(xs, ys, zs, frames[level, k], azimuths, rings, heights, corners, parts)
+            fill(sums, 0)
+            for i in lanes(np.uint64(counts[k])):
+                corner, a, r, h = np.uint64(corners[i]), parts[0, i], parts[1, i], parts[2, i]
+                for cell, share in (
+                    (corner, (one - a) * (one - r)),
+                    (corner + out, (one - a) * r),
+                    (corner + around, a * (one - r)),
+                    (corner + around + out, a * r),
+                ):
+                    accumulate(sums, cell, share * (one - h))
+                    accumulate(sums, cell + up, share * h)
+            sync_lanes()
+            for place in lanes(around):
+                sums[place] += sums[np.uint64(azimuths) * around + place]
+            scale = np.float32(azimuths * rings / 3 / max(total, 1.0))
+            for azimuth in range(np.uint64(azimuths)):
+                for place in lanes(around):
+                    cells[k, azimuth, level, place] = math.sqrt(scale * sums[azimuth * around + place])
 
 
 @kernel
@@ -124,19 +123,19 @@ def _locate(
         np.float32(rings - 1.001),
         np.float32(heights - 1.001),
     )
-    for i in range(np.uint64(len(xs))):
+    for i in lanes(np.uint64(len(xs))):
         x, y = xs[i] * ax + ys[i] * ay + zs[i] * az, xs[i] * bx + ys[i] * by + zs[i] * bz
         z = xs[i] * cx + ys[i] * cy + zs[i] * cz
         square = x * x + y * y
         fall = one - square - z * z
         total += fall * fall
-        a = _within(_turns(y, x) * per_turn, zero, last_azimuth)
+        a = _within(_azimuth(y, x) * per_turn, zero, last_azimuth)
         r = _within(np.float32(math.sqrt(square)) * per_radius - half, zero, last_ring)
         h = _within((z / (abs(z) + knee) * (one + knee) + one) * half * per_height - half, zero, last_height)
         azimuth, ring, height = np.float32(np.int32(a)), np.float32(np.int32(r)), np.float32(np.int32(h))
         corners[i] = np.int32((azimuth * per_radius + ring) * per_height + height)
         parts[0, i], parts[1, i], parts[2, i] = a - azimuth, r - ring, h - height
-    return float(total)
+    return float(lane_sum(total))
 
 
 @kernel
@@ -146,7 +145,7 @@ def _within(value: Any, low: Any, high: Any) -> Any:
 
 
 @kernel
-def _turns(y: Any, x: Any) -> Any:
+def _azimuth(y: Any, x: Any) -> Any:
     """The angle of (x, y) as a share of a turn in [0, 1], to 0.3 degrees. The library's atan2 does not vectorise."""
     t = (abs(y) - abs(x)) / (abs(y) + abs(x) + np.float32(1e-20))
     angle = np.float32(0.125) + t * (np.float32(0.125) + np.float32(0.0435) * (np.float32(1) - abs(t)))

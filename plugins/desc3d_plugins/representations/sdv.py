@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import Scratch, kernel, launch, zeros
+from desc3d.compute import Scratch, kernel, lane, lane_sum, lanes, launch, sync_lanes, zeros
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins.orienters.sdv_frame import MIN_POINTS
@@ -47,7 +47,7 @@ class Sdv(Representation):
         given, room = (near.offsets, near.starts, near.counts, side, sigma), near.longest + 2 * _RUN
         sorting = Scratch((3, room)), Scratch((room,), np.int64), Scratch((side + 2 * int(3 * sigma) + 4,), np.int64)
         sums = Scratch((3, side, room)), Scratch((3, side, room)), Scratch((room,)), Scratch((room,))
-        launch(_grids, len(patches), *given, grids, *sorting, *sums, grain=16, device=device)
+        launch(_grids, len(patches), *given, grids, *sorting, *sums, grain=16, device=device, warp=True)
         return torch.as_tensor(grids).view(-1, 1, side, side, side)
 
     def supported(self, patches: Patches) -> Tensor:
@@ -76,50 +76,55 @@ def _grids(
     reach, fall, zero = 3 * sigma, np.float32(-0.5 / sigma**2), np.float32(0)
     margin, limit = int(reach) + 1, np.float32(reach**2)
     for k in range(first, last):
-        count = _sort_along_y(
-            offsets[:, starts[k] : starts[k] + counts[k]], side, reach, places, bands[: counts[k]], edges
-        )
-        places[:, count : count + 2 * _RUN] = _FAR_AWAY
+        if lane() == 0:
+            own = offsets[:, starts[k] : starts[k] + counts[k]]
+            _sort_along_y(own, side, reach, places, bands[: counts[k]], edges)
+        sync_lanes()
+        count = edges[-1]
         for axis in range(3):
             for cell in range(side):
-                for i in range(np.uint64(_padded(count) + _RUN)):
+                for i in lanes(np.uint64(_padded(count) + _RUN)):
                     square = (np.float32(cell) - places[axis, i]) ** 2
                     squares[axis, cell, i], weights[axis, cell, i] = square, _exp(fall * square)
         grid = grids[k].reshape(side, side, side)
         for y in range(side):
+            sync_lanes()
             low, high = np.uint64(edges[y]), np.uint64(edges[y] + _padded(edges[y + 2 * margin] - edges[y]))
             for z in range(side):
                 in_row = 0
-                for i in range(low, high):
+                for i in lanes(low, high):
                     slack[i] = limit - squares[2, z, i] - squares[1, y, i]
                     row_weights[i] = weights[2, z, i] * weights[1, y, i]
                     in_row += slack[i] > 0
-                for x in range(side if in_row else 0):
+                for x in range(side if lane_sum(in_row) else 0):
                     total, hits = zero, zero
-                    for i in range(low, high):
+                    for i in lanes(low, high):
                         hit = squares[0, x, i] < slack[i]
                         total += row_weights[i] * weights[0, x, i] if hit else zero
                         hits += np.float32(hit)
-                    grid[z, y, x] = total / max(hits, np.float32(1))
+                    grid[z, y, x] = lane_sum(total) / max(lane_sum(hits), np.float32(1))
+        sync_lanes()
         grids[k, -1] = 0  # as in the authors' grids
+        sync_lanes()
         _scale_to(grids[k], 1.0 * (counts[k] >= MIN_POINTS))
 
 
 @kernel
 def _scale_to(cells: Floats, wanted: float) -> None:
     total = np.float32(0)
-    for cell in range(len(cells)):
+    for cell in lanes(len(cells)):
         total += cells[cell]
-    factor = np.float32(wanted / max(float(total), 1e-30))
-    for cell in range(len(cells)):
+    factor = np.float32(wanted / max(float(lane_sum(total)), 1e-30))
+    for cell in lanes(len(cells)):
         cells[cell] *= factor
 
 
 @kernel
-def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, bands: Indices, edges: Indices) -> int:
-    """Fill `places` with the points that reach a cell, measured in cells, and return their number.
+def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, bands: Indices, edges: Indices) -> None:
+    """Fill `places` with the points that reach a cell, measured in cells, and then with padding.
 
-    Those from `edges[b]` on have y >= b - margin, where the margin is the first whole number above `reach`.
+    Those from `edges[b]` on have y >= b - margin, where the margin is the first whole number above `reach`. The
+    last edge is their number.
     """
     scale, middle, margin = side * math.sqrt(3) / 2, (side - 1) / 2, int(reach) + 1
     edges[:] = 0
@@ -134,7 +139,7 @@ def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, band
         edges[bands[i]] -= 1
         for axis in range(3):
             places[axis, edges[bands[i]]] = offsets[axis, i] * scale + middle
-    return int(edges[-1])
+    places[:, edges[-1] : edges[-1] + 2 * _RUN] = _FAR_AWAY
 
 
 @kernel

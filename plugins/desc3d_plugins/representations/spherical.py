@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import Scratch, empty, kernel, launch, zeros
+from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lane_sum, lanes, launch, sync_lanes, zeros
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.harmonics import grid_angles, row_weights
 from desc3d.interfaces import Layout, Port, Representation
@@ -49,7 +49,7 @@ class Spherical(Representation):
         near, shape = patches.within(device=device), self.gives(self.config).shape
         signal, cells = zeros((count, *shape), device=device), empty(near.offsets.shape, device=device)
         packed = near.starts, near.counts, cells
-        launch(_to_cells, count, near.offsets, *packed, shells, bandwidth, device=device)
+        launch(_to_cells, count, near.offsets, *packed, shells, bandwidth, device=device, warp=True)
         if self.config.rule == "compass":
             windows = 0.5 / np.sin(grid_angles(bandwidth)[0])
             launch(_compass, count, *packed, windows, signal, Scratch(shape, np.int32), device=device)
@@ -57,7 +57,17 @@ class Spherical(Representation):
             cell_weights = (row_weights(bandwidth) / (2 * bandwidth)).astype(np.float32)
             # One spare cell at each end of each axis spares the inner loop every border test.
             padded = Scratch((math.prod(size + 2 for size in shape),))
-            launch(_density, count, *packed, self.config.rule == "smooth", cell_weights, signal, padded, device=device)
+            launch(
+                _density,
+                count,
+                *packed,
+                self.config.rule == "smooth",
+                cell_weights,
+                signal,
+                padded,
+                device=device,
+                warp=True,
+            )
         return torch.as_tensor(signal)
 
 
@@ -90,7 +100,7 @@ def _to_cells(
         own = slice(starts[k], starts[k] + counts[k])
         xs, ys, zs = offsets[0, own], offsets[1, own], offsets[2, own]
         distances, rows, columns = cells[0, own], cells[1, own], cells[2, own]
-        for i in range(len(xs)):
+        for i in lanes(len(xs)):
             x, y, z = xs[i], ys[i], zs[i]
             distance = np.float32(math.sqrt(x * x + y * y + z * z))
             distances[i] = distance * per_radius if distance > _COINCIDENT else np.float32(-1)
@@ -114,25 +124,25 @@ def _density(
     padded = flat.reshape(shells + 2, side + 2, side + 2)
     to_row, to_shell, to_column = np.uint64(side + 2), np.uint64((side + 2) ** 2), np.uint64(1)
     for k in range(first, last):
-        flat[:] = 0
+        fill(flat, 0)
         total = 0
-        for i in range(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
+        for i in lanes(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
             if cells[0, i] < 0:
                 continue
             total += 1
             shell, row, column = cells[0, i] + _HALF, cells[1, i] + _HALF, cells[2, i]
             if not smooth:
-                padded[int(shell + _HALF), int(row + _HALF), int(column + _HALF)] += 1
+                accumulate(padded, (int(shell + _HALF), int(row + _HALF), int(column + _HALF)), np.float32(1))
                 continue
             s, j, a = np.uint32(shell), np.uint32(row), np.uint32(column)
             outer, lower, right = shell - np.float32(s), row - np.float32(j), column - np.float32(a)
             corner = s * to_shell + j * to_row + a
             for at, share in ((corner, np.float32(1) - outer), (corner + to_shell, outer)):
                 for cell, part in ((at, share - share * lower), (at + to_row, share * lower)):
-                    flat[cell] += part - part * right
-                    flat[cell + to_column] += part * right
+                    accumulate(flat, cell, part - part * right)
+                    accumulate(flat, cell + to_column, part * right)
         _fold_borders(padded)
-        _normalise(padded, max(total, 1), cell_weights, signal[k])
+        _normalise(padded, max(lane_sum(total), 1), cell_weights, signal[k])
 
 
 @kernel
@@ -141,7 +151,7 @@ def _normalise(padded: Floats, total: int, cell_weights: Floats, signal: Floats)
     for s in range(shells):
         for j in range(side):
             scale = np.float32(1) / (np.float32(total) * cell_weights[j])
-            for a in range(side):
+            for a in lanes(side):
                 signal[s, j, a] = padded[s + 1, j + 1, a] * scale
 
 
@@ -149,18 +159,22 @@ def _normalise(padded: Floats, total: int, cell_weights: Floats, signal: Floats)
 def _fold_borders(padded: Floats) -> None:
     """Shells end, rows continue across the pole, and columns wrap."""
     shells, side = padded.shape[0] - 2, padded.shape[1] - 2
+    sync_lanes()
     for j in range(side + 2):
-        for a in range(side + 2):
+        for a in lanes(side + 2):
             padded[1, j, a] += padded[0, j, a]
             padded[shells, j, a] += padded[shells + 1, j, a]
+    sync_lanes()
     for s in range(1, shells + 1):
-        for j in range(side + 2):
+        for j in lanes(side + 2):
             padded[s, j, 0] += padded[s, j, side]
             padded[s, j, 1] += padded[s, j, side + 1]
-        for a in range(side):
+        sync_lanes()
+        for a in lanes(side):
             opposite = a + side // 2 if a < side // 2 else a - side // 2
             padded[s, 1, opposite] += padded[s, 0, a]
             padded[s, side, opposite] += padded[s, side + 1, a]
+    sync_lanes()
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from desc3d.compute import Scratch, empty, kernel, launch, on_host, zeros
+from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lanes, launch, on_host, sync_lanes, zeros
 from desc3d.geometry import Floats, Indices, Points, poses_from_moments
 from desc3d.interfaces import Matches, Solver
 
@@ -49,14 +49,24 @@ class Consensus(Solver):
         columns = np.ascontiguousarray(np.hstack([matches.source, matches.target, *axes]).T, np.float32)
         device, words = matches.device, -(-size // 64)
         compatible, flags = empty((size, 8 * words), np.uint8, device), Scratch((8 * words,), np.uint64)
-        launch(_compatible, size, columns, tolerance, compatible, flags, grain=256, device=device)
+        launch(_compatible, size, columns, tolerance, compatible, flags, grain=256, device=device, warp=True)
         sizes, moments = _grow_sets(on_host(compatible).view(np.uint64), columns, min(self.config.seeds, size))
         best = np.argsort(-sizes, kind="stable")[: min(_SETS_PER_POSE * count, np.count_nonzero(sizes >= 3))]
         moments = moments[best]
         for slack in 1.5, 1.0, 1.0:
             poses, sums = poses_from_moments(moments), zeros(moments.shape, np.float64, device)
             rounded = poses.astype(np.float32)
-            launch(_agreeing, len(poses), columns, rounded, slack * tolerance, sums, Scratch((size,)), device=device)
+            launch(
+                _agreeing,
+                len(poses),
+                columns,
+                rounded,
+                slack * tolerance,
+                sums,
+                Scratch((size,)),
+                device=device,
+                warp=True,
+            )
             moments = on_host(sums)
         order = np.argsort(-moments[:, 3, 3], kind="stable")
         order = order[moments[order, 3, 3] > 0]
@@ -90,7 +100,7 @@ def _far_from_earlier(places: Points, distance: float) -> Indices:
 @kernel
 def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDArray[np.uint8], words: Bits) -> None:
     """Bit j of row i: the two matches are equally far apart in both scans, and not at one place."""
-    words[:] = 0
+    fill(words, 0)
     flags, limit, cosine, least = (
         words.view(np.uint8),
         np.float32(tolerance),
@@ -99,7 +109,7 @@ def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDAr
     )
     for i in range(first, last):
         ax, ay, az, bx, by, bz, mx, my, mz, nx, ny, nz = c[:, i]
-        for j in range(np.uint64(c.shape[1])):
+        for j in lanes(np.uint64(c.shape[1])):
             x, y, z, u, v, w = c[0, j] - ax, c[1, j] - ay, c[2, j] - az, c[3, j] - bx, c[4, j] - by, c[5, j] - bz
             px, py, pz, qx, qy, qz = c[6, j], c[7, j], c[8, j], c[9, j], c[10, j], c[11, j]
             here, there = np.float32(math.sqrt(x * x + y * y + z * z)), np.float32(math.sqrt(u * u + v * v + w * w))
@@ -115,8 +125,10 @@ def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDAr
                 & (abs(px * x + py * y + pz * z - qx * u - qy * v - qz * w) < slack)
                 & (abs(volume) < slack)
             )
-        for byte in range(np.uint64(len(words))):  # the product gathers eight flags in its top byte
+        sync_lanes()
+        for byte in lanes(np.uint64(len(words))):  # the product gathers eight flags in its top byte
             packed[i, byte] = (words[byte] * np.uint64(0x0102040810204080)) >> np.uint64(56)
+        sync_lanes()
 
 
 @kernel
@@ -176,7 +188,7 @@ def _add_moments(moments: Points, columns: Floats, row: int, weight: float) -> N
     for a in range(4):
         scaled = weight * (columns[3 + a, row] if a < 3 else 1.0)
         for b in range(4):
-            moments[a, b] += scaled * (columns[b, row] if b < 3 else 1.0)
+            accumulate(moments, (a, b), scaled * (columns[b, row] if b < 3 else 1.0))
 
 
 @kernel
@@ -187,12 +199,12 @@ def _agreeing(
     inverse = np.float32(tolerance**-2)
     for h in range(first, last):
         (xx, xy, xz, xt), (yx, yy, yz, yt), (zx, zy, zz, zt) = poses[h, 0], poses[h, 1], poses[h, 2]
-        for j in range(np.uint64(len(weights))):
+        for j in lanes(np.uint64(len(weights))):
             x, y, z = c[0, j], c[1, j], c[2, j]
             u, v = xx * x + xy * y + xz * z + xt - c[3, j], yx * x + yy * y + yz * z + yt - c[4, j]
             w = zx * x + zy * y + zz * z + zt - c[5, j]
             weights[j] = np.float32(1) - (u * u + v * v + w * w) * inverse
         own = moments[h]
-        for j in range(len(weights)):
+        for j in lanes(len(weights)):
             if weights[j] > 0:
                 _add_moments(own, c, j, float(weights[j]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from desc3d.compute import kernel
+from desc3d.compute import Resident, kernel, lanes
 from desc3d.geometry import Floats, Indices, Scan
 
 TAN_HALF_VIEW = math.tan(math.radians(30))
@@ -23,6 +23,7 @@ class Discs(NamedTuple):
 
     points: Floats
     boxes: Floats
+    resident: Resident  # both, for a launch
 
 
 def make_discs(scan: Scan, radii: Floats) -> Discs:
@@ -37,7 +38,8 @@ def make_discs(scan: Scan, radii: Floats) -> Discs:
         lows.insert(0, np.minimum(lows[0][::2], lows[0][1::2]))
         highs.insert(0, np.maximum(highs[0][::2], highs[0][1::2]))
     low, high = (np.concatenate([levels[0], *levels]) for levels in (lows, highs))
-    return Discs(points, np.hstack([(high + low) / 2, (high - low) / 2]).astype(np.float32))
+    boxes = np.hstack([(high + low) / 2, (high - low) / 2]).astype(np.float32)
+    return Discs(points, boxes, Resident(points, boxes))
 
 
 @kernel
@@ -85,7 +87,7 @@ def project(points: Floats, leaf: int, camera: Floats, near: float, far: float, 
         (camera[2, 0], camera[2, 1], camera[2, 2]),
         (camera[3, 0], camera[3, 1], camera[3, 2]),
     )
-    for i in range(np.uint64(out.shape[1])):
+    for i in lanes(np.uint64(out.shape[1])):
         x, y, z = points[0, start + i] - ex, points[1, start + i] - ey, points[2, start + i] - ez
         depth = -(x * bx + y * by + z * bz)
         scale = focal / max(depth, nearest)

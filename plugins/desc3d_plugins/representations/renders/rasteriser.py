@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desc3d.compute import Array, Operation, Scratch, empty, kernel, launch, zeros
+from desc3d.compute import Array, Operation, Scratch, accumulate, empty, fill, kernel, lanes, launch, sync_lanes, zeros
 from desc3d.geometry import Floats, Indices, Points
 from desc3d_plugins.representations.renders.culling import LEAF, TAN_HALF_VIEW, Discs, leaves_in_view, project
-from desc3d_plugins.representations.renders.lanes import LANES, draw_lanes
+from desc3d_plugins.representations.renders.runs import RUN, draw_run
 
 # The soft image: the width of a disc's edge as a share of the image, and how much nearer discs are favoured.
 _SIGMA = 1 / 64
@@ -36,8 +36,19 @@ class Rasterise(Operation):
         ctx.scene, device = (discs, cameras.detach().contiguous().numpy(), lens), lens.device
         images = empty((len(cameras), lens.side, lens.side), device=device)
         # Rows are drawn a fixed number of pixels at a time, with no branch, and so need room to overrun.
-        scratch = *_culling(discs), Scratch((lens.side * (lens.side + LANES),))
-        launch(_draw, len(cameras), *discs, ctx.scene[1], *lens[:3], images, *scratch, grain=16, device=device)
+        scratch = *_culling(discs), Scratch((lens.side * (lens.side + RUN),))
+        launch(
+            _draw,
+            len(cameras),
+            discs.resident,
+            ctx.scene[1],
+            *lens[:3],
+            images,
+            *scratch,
+            grain=16,
+            device=device,
+            warp=True,
+        )
         return torch.as_tensor(images)
 
     @staticmethod
@@ -54,7 +65,18 @@ def soften(discs: Discs, cameras: Floats, lens: Lens, gradient: Array) -> tuple[
     images, slopes = zeros(gradient.shape, np.float64, device), zeros(cameras.shape, np.float64, device)
     scratch = *_culling(discs), Scratch((lens.side, lens.side), np.float64)
     launch(
-        _soften, len(cameras), *discs, cameras, *lens[:4], gradient, images, slopes, *scratch, grain=4, device=device
+        _soften,
+        len(cameras),
+        discs.resident,
+        cameras,
+        *lens[:4],
+        gradient,
+        images,
+        slopes,
+        *scratch,
+        grain=4,
+        device=device,
+        warp=True,
     )
     return images, slopes
 
@@ -74,8 +96,7 @@ def _pixels(centre: float, radius: float, side: int) -> tuple[int, int]:
 def _draw(
     first: int,
     last: int,
-    points: Floats,
-    boxes: Floats,
+    scene: tuple[Floats, Floats],
     cameras: Floats,
     side: int,
     near: float,
@@ -86,25 +107,26 @@ def _draw(
     discs: Floats,
     depths: Floats,
 ) -> None:
-    stride, unseen = side + LANES, np.float32(1e30)
+    (points, boxes), stride, unseen = scene, side + RUN, np.float32(1e30)
     for view in range(first, last):
-        depths[:] = unseen
+        fill(depths, unseen)
         camera = cameras[view]
         for leaf in leaves[: leaves_in_view(boxes, camera, near, far, planes, leaves)]:
             project(points, leaf, camera, near, far, side, discs)
-            for i in range(LEAF):
+            for i in lanes(LEAF):
                 x, y, depth, radius = discs[0, i], discs[1, i], discs[2, i], discs[3, i]
                 if radius == 0:
                     continue
                 top, (left, right) = _pixels(y, radius, side)[0], _pixels(x, radius, side)
                 bottom = min(top + int(radius + radius) + 1, side)  # maybe a row too many, but predictably so
-                for column in range(left, max(right, left + 1), LANES):
+                for column in range(left, max(right, left + 1), RUN):
                     offset = np.float32(column) - x
                     for row in range(top, bottom):
-                        room = radius * radius - (np.float32(row) - y) ** 2
-                        draw_lanes(depths, row * stride + column, offset, room, depth)
+                        room = radius * radius - (np.float32(row) - y) * (np.float32(row) - y)
+                        draw_run(depths, row * stride + column, offset, room, depth)
+        sync_lanes()
         for row in range(side):
-            for column in range(side):
+            for column in lanes(side):
                 depth = depths[row * stride + column]
                 images[view, row, column] = depth if depth < unseen else 0
 
@@ -113,8 +135,7 @@ def _draw(
 def _soften(
     first: int,
     last: int,
-    points: Floats,
-    boxes: Floats,
+    scene: tuple[Floats, Floats],
     cameras: Floats,
     side: int,
     near: float,
@@ -128,15 +149,15 @@ def _soften(
     discs: Floats,
     totals: Points,
 ) -> None:
-    sharpness = 1 / (_SIGMA * (side - 1)) ** 2
+    (points, boxes), sharpness = scene, 1 / (_SIGMA * (side - 1)) ** 2
     for view in range(first, last):
         camera, image = cameras[view], images[view]
         count = leaves_in_view(boxes, camera, near, far, planes, leaves)
-        totals[:] = _BACKGROUND_WEIGHT
+        fill(totals.reshape(-1), _BACKGROUND_WEIGHT)
         for blending in (True, False):  # first the image, then each disc's share of its gradient
             for leaf in leaves[:count]:
                 project(points, leaf, camera, near, far, side, discs)
-                for i in range(LEAF):
+                for i in lanes(LEAF):
                     x, y, depth, radius = float(discs[0, i]), float(discs[1, i]), float(discs[2, i]), float(discs[3, i])
                     if radius == 0:
                         continue
@@ -153,11 +174,12 @@ def _soften(
                                 continue
                             slope = -sharpness if quirks and square < radius**2 else sharpness
                             coverage = 1 / (1 + math.exp(slope * (square - radius**2)))
-                            weight, total = coverage * nearness, totals[row, column]
+                            weight = coverage * nearness
                             if blending:
-                                totals[row, column] += weight
-                                image[row, column] += weight * depth
+                                accumulate(totals, (row, column), weight)
+                                accumulate(image, (row, column), weight * depth)
                                 continue
+                            total = totals[row, column]
                             share = gradient[view, row, column] * weight / total
                             lead = depth * (total - weight) / total if quirks else depth - image[row, column]
                             by_edge = 2 * share * lead * (1 - coverage) * slope
@@ -173,9 +195,11 @@ def _soften(
                             (by_x, by_y, by_depth),
                             slopes[view],
                         )
+            sync_lanes()
             for row in range(side if blending else 0):
-                for column in range(side):
+                for column in lanes(side):
                     image[row, column] /= totals[row, column]
+            sync_lanes()
 
 
 @kernel
@@ -193,5 +217,5 @@ def _to_camera(
     by_axis = by_x * scale, -by_y * scale, (by_x * (x - half) + by_y * (y - half)) / depth - by_depth
     for axis in range(3):
         for coordinate in range(3):
-            slope[axis, coordinate] += by_axis[axis] * (point[coordinate] - camera[3, coordinate])
-            slope[3, coordinate] -= by_axis[axis] * camera[axis, coordinate]
+            accumulate(slope, (axis, coordinate), by_axis[axis] * (point[coordinate] - camera[3, coordinate]))
+            accumulate(slope, (3, coordinate), -by_axis[axis] * camera[axis, coordinate])

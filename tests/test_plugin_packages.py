@@ -41,7 +41,8 @@ def pip_install(site, packages):
     return run
 
 
-def test_a_new_package_of_each_kind_installs_and_passes_its_test(desc, tmp_path):
+def test_a_new_package_of_each_kind_installs_and_passes_its_test(desc, tmp_path, room):
+    write_ply(tmp_path / "a.ply", room[0][::4])
     packages = [
         tmp_path / desc("plugins", "new", f"my-{kind}", "--kind", kind).stdout.strip() for kind in registry.KINDS
     ]
@@ -50,6 +51,8 @@ def test_a_new_package_of_each_kind_installs_and_passes_its_test(desc, tmp_path)
     assert len((tmp_path / "desc3d-my-encoder/desc3d_my_encoder/encoder.py").read_text().splitlines()) < 40
     hybrid = "my-encoder+my-head+my-orienter+my-decoder+my-loss+my-detector+my-solver"
     run(DESC, "compose", hybrid, "--train", "--data", "my-dataset", "--steps", "1", "--batch", "4")
+    run(sys.executable, "-c", "import desc3d; desc3d.write('a.my-format', desc3d.read('a.ply'))")
+    assert len(run(DESC, "register", "a.my-format", "a.ply").splitlines()) == 4
 
 
 @pytest.mark.parametrize(

@@ -219,7 +219,8 @@ LIARS = {
 
 @pytest.mark.parametrize("name", LIARS)
 def test_a_header_that_claims_too_much_is_refused_in_little_memory(read, name):
-    desc3d.files.formats.FORMATS[name[-4:]].function(desc3d.files.formats.FORMATS[name[-4:]].reader)  # its imports
+    with pytest.raises(InputError):
+        read(name, LIARS[name])  # so that its imports are not counted
     tracemalloc.start()
     try:
         with pytest.raises(InputError, match=f"{name}: .*promises"):

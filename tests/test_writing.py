@@ -12,12 +12,11 @@ import trimesh
 import desc3d
 from desc3d import Cloud, InputError, LossWarning
 from desc3d.files.fields import colour_bytes
-from desc3d.files.formats import FORMATS
 from desc3d.files.merging import merge
 from desc3d.geometry import make_pose, random_rotation
 
 POSE = make_pose(random_rotation(np.random.default_rng(1)), np.array([612345.678, 5432109.876, 321.0]))
-WRITABLE = [suffix for suffix, form in FORMATS.items() if form.writer]
+WRITABLE = [suffix for entry, own in desc3d.registry.loadable("format") if own.writes() for suffix in entry.suffixes]
 UTM = 'PROJCS["WGS 84 / UTM zone 33N",GEOGCS["WGS 84"]]'
 
 

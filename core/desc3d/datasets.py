@@ -6,7 +6,7 @@ from pathlib import Path
 
 from desc3d import registry
 from desc3d.errors import InputError, nearest_names
-from desc3d.files import CLOUD_SUFFIXES, usable
+from desc3d.files import cloud_suffixes, usable
 from desc3d.interfaces import Dataset, Scene
 
 Data = str | os.PathLike[str] | Dataset
@@ -32,7 +32,7 @@ def open_dataset(data: Data | None) -> Dataset:
     for kind in sorted(kinds.values(), key=lambda kind: -kind.priority):
         if kind.recognises(path):
             return kind(kind.Config(), path)
-    raise InputError(f"{path} is not a dataset, nor a folder of scans ({', '.join(CLOUD_SUFFIXES)}).")
+    raise InputError(f"{path} is not a dataset, nor a folder of scans ({', '.join(cloud_suffixes())}).")
 
 
 def first_scenes(dataset: Dataset, sample: int | None) -> list[Scene]:

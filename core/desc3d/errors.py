@@ -16,6 +16,10 @@ class FormatError(Exception):
     """What a reader found wrong with a file. `read` adds the file's name, and raises it as an `InputError`."""
 
 
+class NotAScanError(FormatError):
+    """A file that has a scan's suffix but is something else, such as notes."""
+
+
 class LossWarning(UserWarning):
     """The format that was chosen cannot hold something that the cloud has."""
 

@@ -5,7 +5,7 @@ A component's module is imported when it is first used, so listing the catalogue
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -21,7 +21,7 @@ from desc3d.errors import InputError, nearest_names
 GROUP = "desc3d"
 SCRIPT = "a script"  # the origin of a component that no distribution offers
 STAGE_KINDS = ("representation", "encoder", "pooler", "head", "orienter", "decoder")
-COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset", "importer")
+COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset", "importer", "format")
 KINDS = (*COMPONENT_KINDS, "preset")
 
 hookimpl = pluggy.HookimplMarker(GROUP)
@@ -35,6 +35,8 @@ class Entry:
     `target` is "module:Class" for a component and the path of a YAML spec for a preset, whose model file,
     if it has one, is `weights`; `changes` replace top-level keys of that spec.
     `default` marks the component used when a spec names none of its kind.
+    A format's files end in one of its `suffixes`, by default a dot and its name. Those that are also listed as
+    `generic` are used for much else, so a dataset takes such files for scans only if it has no others.
     """
 
     name: str
@@ -45,12 +47,20 @@ class Entry:
     changes: Mapping[str, Any] = field(default_factory=dict, hash=False)
     default: bool = False
     origin: str = SCRIPT
+    suffixes: Sequence[str] = ()
+    generic: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):
             raise InputError(f"'{self.name}' cannot be written in a shorthand. Use letters, digits, '-' and '_'.")
         if self.kind not in KINDS:
             raise InputError(f"'{self.kind}' is not a kind of plugin. {nearest_names(self.kind, KINDS)}")
+        for key, given in ("suffixes", self.suffixes), ("generic", self.generic):
+            if not all(re.fullmatch(r"\.\w[\w.-]*", suffix) for suffix in given):
+                raise InputError(f"The {key} of '{self.name}' must be a list such as ['.ply'], not {given!r}.")
+            object.__setattr__(self, key, tuple(suffix.lower() for suffix in given))
+        if self.kind == "format" and not self.suffixes:
+            object.__setattr__(self, "suffixes", (f".{self.name.lower()}",))
 
     def load(self) -> Any:
         """The component's class, or the path of the preset's spec."""
@@ -162,7 +172,8 @@ def add(name: str, component: Any) -> None:
     catalogue = _catalogue()
     if not isinstance(cast(object, component), type) or getattr(component, "kind", None) not in COMPONENT_KINDS:
         raise InputError(f"A component is a subclass of one of the kinds in desc3d.interfaces, not {component!r}.")
-    entry = Entry(name, component.kind, component, (component.__doc__ or "").strip().partition("\n")[0])
+    summary = (component.__doc__ or "").strip().partition("\n")[0]
+    entry = Entry(name, component.kind, component, summary, suffixes=getattr(component, "suffixes", ()))
     for taken in catalogue.entries:
         if taken.name == name and taken.origin != entry.origin:
             raise InputError(f"The name '{name}' is taken by {taken.origin}.")

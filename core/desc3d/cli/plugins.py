@@ -45,7 +45,7 @@ def show(name: Annotated[str, typer.Argument(help="A component or preset.")]) ->
             typer.echo(f"# but with {key}: {value}")
         return
     typer.echo(explanation(loaded))
-    for line in declarations(loaded):
+    for line in declarations(entry):
         typer.echo(line)
     if rows := parameters(loaded):
         typer.echo()

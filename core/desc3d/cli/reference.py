@@ -19,10 +19,13 @@ def explanation(component: Any) -> str:
     return inspect.cleandoc(component.__doc__ or "")
 
 
-def declarations(component: Any) -> list[str]:
+def declarations(entry: registry.Entry) -> list[str]:
     """A sentence for each declaration that decides what it combines with."""
+    component = entry.load()
     takes = getattr(component, "takes", ())
     listed = {
+        "Suffixes": entry.suffixes,
+        "Writes": ("points", *component.holds) if entry.kind == "format" and component.writes() else (),
         "Takes": () if len(takes) == len(Layout) else takes,
         "Reads": getattr(component, "reads", ()),
         "Trains on": [component.needs] if hasattr(component, "needs") else (),
@@ -78,7 +81,7 @@ def markdown(origin: str) -> str:
                 f"### `{entry.name}`",
                 f"{entry.summary}.{' Used where none of its kind is named or brought.' * entry.default}",
             ]
-            blocks += [explanation(component), " ".join(declarations(component))]
+            blocks += [explanation(component), " ".join(declarations(entry))]
             if rows := parameters(component):
                 blocks.append(_table(("parameter", "default", "values", ""), rows))
     return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,10 +1,10 @@
 """Writes that either finish or leave no trace, and that replace a file only when asked to."""
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from desc3d.errors import InputError
 
@@ -31,15 +31,12 @@ def check_output(
 @contextmanager
 def atomically(path: Path, replace: bool = False) -> Iterator[Path]:
     """A file to write, which takes the place of `path` once it is whole."""
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
-    try:
-        yield partial
+    with TemporaryDirectory(".partial", ".", path.parent) as folder:
+        yield (partial := Path(folder) / path.name)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         check_output(path, replace)
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, content: bytes, replace: bool = False) -> None:

@@ -4,54 +4,29 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import torch
 from scipy.spatial import KDTree
 
-from desc3d.errors import InputError
+from desc3d.errors import FormatError, InputError
+from desc3d.files.conversion import checked, converted
 from desc3d.files.crs import is_in_degrees
 from desc3d.files.fields import COLOUR
 from desc3d.files.reading import read
-from desc3d.geometry import Cloud, Indices, Points
+from desc3d.geometry import Cloud, Indices
 from desc3d.geometry.meshes import sample_surface
 
 
 def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
-    """A `Cloud` from a path, an (N, 3) array or tensor, or an Open3D cloud. Rows keep their numbers."""
+    """A `Cloud` from a path, an array or tensor, or a cloud or mesh of Open3D or trimesh. Rows keep their numbers.
+
+    An array is (N, 3), (N, 4) with intensity, or structured.
+    """
     if isinstance(given, str | os.PathLike):
         return read(given)
-    if hasattr(given, "point"):  # Open3D's tensor interface
-        arrays = {key: own.cpu().numpy() for key, own in given.point.items()}
-        fields = {key: own.ravel() for key, own in arrays.items() if own.size == len(own)}
-        fields |= dict(zip(COLOUR, arrays["colors"].T, strict=False)) if "colors" in arrays else {}
-        given = Cloud(arrays["positions"], name, normals=arrays.get("normals"), fields=fields)
-    cloud = given if isinstance(given, Cloud) else Cloud(getattr(given, "points", given), name)
-    name, viewpoint = cloud.name, cloud.viewpoint
-    points = _vectors(cloud.points, name)
-    normals, colours = getattr(given, "normals", None), np.asarray(getattr(given, "colors", ()))
-    normals = _vectors(normals, f"the normals of {name}") if normals is not None and len(normals) else None
-    if normals is not None and len(normals) != len(points):
-        raise InputError(f"Cannot use {name}: it has {len(points)} points and {len(normals)} normals.")
-    if viewpoint is not None and not (np.shape(viewpoint) == (3,) and np.isfinite(viewpoint).all()):
-        raise InputError(f"Cannot use {name}: its viewpoint must be three finite numbers.")
-    columns = dict(zip(COLOUR, colours.T, strict=True)) if colours.shape == points.shape else cloud.fields
-    if odd := [key for key, column in columns.items() if np.shape(column) != (len(points),) or key in ("x", "y", "z")]:
-        raise InputError(f"Cannot use {name}: its field {odd[0]} must have one value for each point, and its own name.")
-    viewpoint = None if viewpoint is None else np.asarray(viewpoint, np.float64)
-    fields = {key: np.asarray(column) for key, column in columns.items()}
-    return replace(cloud, points=points, normals=normals, viewpoint=viewpoint, fields=fields)
-
-
-def _vectors(given: Any, name: str) -> Points:
-    if isinstance(given, torch.Tensor):
-        given = given.detach().cpu().double()
+    name = given.name if isinstance(given, Cloud) else name
     try:
-        vectors: Points = np.asarray(given).astype(np.float64, casting="same_kind", copy=False)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Cannot use {name}: it is not a path or an (N, 3) array of numbers.") from error
-    if vectors.ndim != 2 or vectors.shape[1] != 3:
-        raise InputError(f"Cannot use {name}: its shape is {vectors.shape}, and must be (N, 3).")
-    return vectors
+        return checked(given if isinstance(given, Cloud) else replace(converted(given), name=name))
+    except FormatError as error:
+        raise InputError(f"Cannot use {name}: {error}.") from error
 
 
 def usable(cloud: Cloud) -> Cloud:

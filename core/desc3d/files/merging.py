@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from desc3d.files.columns import stacked
 from desc3d.files.fields import NORMAL, colours, columns_of, widened
-from desc3d.files.formats.table import stacked
 from desc3d.geometry import Cloud
 
 # Its name also tells a merged cloud from a scan.

@@ -7,18 +7,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from desc3d import registry
 from desc3d.errors import FormatError, InputError
-from desc3d.files.fields import NORMAL, is_text, squashed, usual_names
-from desc3d.files.formats import FORMATS
-from desc3d.files.formats.table import Table
-from desc3d.geometry import Cloud, Points
+from desc3d.files.conversion import checked
+from desc3d.files.formats import cloud_suffixes, format_to_read, suffix_of
+from desc3d.geometry import Cloud
 
-CLOUD_SUFFIXES = tuple(FORMATS)
 KEYPOINTS_ENDING = "-keypoints"
 
 
@@ -27,11 +22,9 @@ def read(path: str | os.PathLike[str]) -> Cloud:
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}.")
-    if not (form := FORMATS.get(path.suffix.lower())):
-        raise InputError(f"{path}: cannot read this format; the formats are {', '.join(FORMATS)}.")
-    reader = form.function(form.reader)
+    reader = format_to_read(path)
     try:
-        cloud = _from_table(reader(path), path)
+        cloud = checked(reader(reader.Config()).read(path))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from error
     except FormatError as error:
@@ -39,52 +32,18 @@ def read(path: str | os.PathLike[str]) -> Cloud:
     except Exception as error:  # the libraries fail in many ways on a damaged file
         cause = " ".join(str(error).split()).partition("; use `usecols`")[0].rstrip(".")
         raise InputError(f"{path}: truncated, or not a readable {path.suffix[1:].upper()} file ({cause}).") from error
+    cloud = replace(cloud, name=str(path), header=replace(cloud.header, paths=(path.resolve(),)))
     finite = cloud.finite_rows()
     return cloud if len(finite) == len(cloud) else replace(cloud.subset(finite), dropped=len(cloud) - len(finite))
 
 
-def _from_table(table: Table, path: Path) -> Cloud:
-    names = dict(zip(usual_names(list(table.columns)), table.columns, strict=True))
-    columns = {usual: table.columns[name] for usual, name in names.items()}
-    if absent := [axis for axis in "xyz" if axis not in columns or is_text(columns[axis])]:
-        raise FormatError(
-            f"it has no numbers for {' or '.join(absent)}, only {', '.join(list(columns)[:20]) or 'nothing'}"
-        )
-
-    def vectors(names: Iterable[str]) -> Points:
-        return np.stack([columns.pop(name) for name in names], 1, dtype=np.float64)
-
-    points, normals = vectors("xyz"), vectors(NORMAL) if columns.keys() >= set(NORMAL) else None
-    faces = table.faces if table.faces is not None and len(table.faces) else None
-    if faces is not None and not (faces.shape[1:] == (3,) and faces.min() >= 0 and faces.max() < len(points)):
-        raise FormatError(f"truncated or damaged: a face names a vertex beyond its {len(points)}")
-    # Writers put the viewpoint at the origin when they do not know it.
-    known = table.viewpoint is not None and np.any(table.viewpoint) and np.isfinite(table.viewpoint).all()
-    viewpoint = np.array(table.viewpoint, np.float64) if known else None
-    fields = {name: _own_copy(column) for name, column in columns.items()}
-    return Cloud(
-        points,
-        str(path),
-        0,
-        normals,
-        viewpoint,
-        fields,
-        faces,
-        replace(table.header, paths=(path.resolve(),), in_degrees=squashed(names["x"]).startswith("lon")),
-    )
-
-
-def _own_copy(column: NDArray[Any]) -> NDArray[Any]:
-    """In native byte order, and no longer holding the whole file in memory."""
-    return np.require(column, str if is_text(column) else column.dtype.newbyteorder("="), ["O", "E"])
-
-
 def scans_among(files: Iterable[Path], also_generic: bool = False) -> list[Path]:
     """Those with a scan's suffix, but for our results. Suffixes like .txt count if asked for, or if no others do."""
-    found = {path: FORMATS[path.suffix.lower()] for path in files if path.suffix.lower() in FORMATS and path.is_file()}
+    suffixes, generic = cloud_suffixes(), {each for entry in registry.entries("format") for each in entry.generic}
+    found = {path: suffix for path in files if (suffix := suffix_of(path, suffixes)) and path.is_file()}
     stems = {path.with_suffix("") for path in found}
-    found = {path: form for path, form in found.items() if not _is_result(path, stems)}
-    return [path for path, form in found.items() if also_generic or not form.generic] or list(found)
+    found = {path: suffix for path, suffix in found.items() if not _is_result(path, stems)}
+    return [path for path, suffix in found.items() if also_generic or suffix not in generic] or list(found)
 
 
 def _is_result(path: Path, stems: set[Path]) -> bool:
@@ -101,5 +60,5 @@ def scans_in(folder: Path) -> list[Path]:
     """A folder's own scans, hidden ones aside, in the order that people count: scan2 before scan10."""
     scans = scans_among((path for path in folder.iterdir() if not path.name.startswith(".")), also_generic=True)
     if not scans:
-        raise InputError(f"{folder} holds no scans; the formats are {', '.join(FORMATS)}.")
+        raise InputError(f"{folder} holds no scans; the formats are {', '.join(cloud_suffixes())}.")
     return sorted(scans, key=lambda path: (re.sub(r"\d+", lambda digits: digits[0].zfill(30), path.name.lower()), path))

@@ -13,17 +13,8 @@ from desc3d.files.atomic import atomically, check_output
 from desc3d.files.clouds import as_cloud
 from desc3d.files.crs import WKT
 from desc3d.files.fields import colours, is_text
-from desc3d.files.formats import FORMATS, Format
+from desc3d.files.formats import format_to_write
 from desc3d.geometry import Cloud
-
-
-def format_to_write(path: Path, cloud: Cloud | None = None) -> Format:
-    if not (form := FORMATS.get(path.suffix.lower())) or not form.writer:
-        formats = ", ".join(suffix for suffix, form in FORMATS.items() if form.writer)
-        raise InputError(f"{path}: cannot write this format; the formats are {formats}.")
-    if cloud is not None and cloud.faces is None and "only" in form.holds.split():
-        raise InputError(f"{path}: this format holds only triangles, and {cloud.name} has none.")
-    return form
 
 
 def write(path: str | os.PathLike[str], cloud: Any, replace: bool = False) -> None:
@@ -43,33 +34,33 @@ def write(path: str | os.PathLike[str], cloud: Any, replace: bool = False) -> No
         warnings.warn(f"{path} will not hold: {', '.join(lost)}.", LossWarning, stacklevel=2)
     with atomically(path, replace) as partial:
         try:
-            form.function(str(form.writer))(partial, kept)
+            form(form.Config()).write(partial, kept)
         except ValueError as error:
             raise InputError(f"Cannot write {path}: {error}.") from error
 
 
-def _as_held(cloud: Cloud, form: Format) -> tuple[Cloud, list[str]]:
+def _as_held(cloud: Cloud, form: Any) -> tuple[Cloud, list[str]]:
     """The cloud without the fields that the format cannot hold, and the names of all that it loses."""
-    holds, colour, crs = set(form.holds.split()), colours(cloud.fields), cloud.header.crs
+    holds, colour, crs = set(form.holds), colours(cloud.fields), cloud.header.crs
 
     def is_held(name: str) -> bool:
         if is_text(cloud.fields[name]):
             return "text" in holds
         if name in colour:
-            return bool(holds & {"colour", "bytes"})
+            return bool(holds & {"colour", "8-bit colour"})
         return "numbers" in holds or (name in ("intensity", "alpha") and name in holds)
 
     fields = {name: column for name, column in cloud.fields.items() if is_held(name)}
     parts = {
         "normals": cloud.normals is not None and "normals" not in holds,
         "faces": cloud.faces is not None and "faces" not in holds,
-        "points on no face": "only" in holds and len(np.unique(np.asarray(cloud.faces))) < len(cloud),
+        "points on no face": form.needs_faces and len(np.unique(np.asarray(cloud.faces))) < len(cloud),
         "the sensor's position": cloud.viewpoint is not None and "viewpoint" not in holds,
         "the coordinate system": bool(crs) and "crs" not in holds and not ("wkt" in holds and WKT in crs),
-        "colours beyond 8 bits": "bytes" in holds and bool(colour) and colour["red"].dtype != np.uint8,
+        "colours beyond 8 bits": "8-bit colour" in holds and bool(colour) and colour["red"].dtype != np.uint8,
     }
     lost = [name for name in cloud.fields if name not in fields] + [name for name, is_lost in parts.items() if is_lost]
-    if "longs" not in holds:
+    if "64-bit integers" not in holds:
         lost += [
             f"the last digits of {name}"
             for name, own in fields.items()

@@ -1,10 +1,11 @@
 """The classes that a plugin builds on."""
 
-from desc3d.errors import InputError, MismatchError
+from desc3d.errors import FormatError, InputError, MismatchError
 from desc3d.interfaces.batch import Batch, Needs
 from desc3d.interfaces.component import Component, Group, Settings, Stage
 from desc3d.interfaces.datasets import Dataset, Importer, Pair, Scene
 from desc3d.interfaces.detectors import Detector, Ranking, Scorer
+from desc3d.interfaces.formats import Format
 from desc3d.interfaces.looks import (
     AMBIGUOUS,
     NO_OVERLAP,
@@ -36,6 +37,8 @@ __all__ = [
     "Detector",
     "Encoder",
     "Flow",
+    "Format",
+    "FormatError",
     "Group",
     "Head",
     "Importer",

@@ -90,7 +90,7 @@ def write_package(name: str, kind: str, folder: Path | None = None) -> Path:
         "pyproject.toml": _PROJECT.format(**words),
         "README.md": _README.format(**words),
         f"{package}/__init__.py": _HOOK,
-        f"{package}/registry.toml": _CATALOGUE.format(**words),
+        f"{package}/registry.toml": _CATALOGUE.format(**words) + f'suffixes = [".{name}"]\n' * (kind == "format"),
         f"{package}/{file}": (_TEMPLATES / file).read_text(encoding="utf-8").replace("Template", title),
         f"tests/test_{package}.py": _TEST.format(**words),
     }

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from desc3d.errors import InputError
+from desc3d.errors import InputError, NotAScanError
 from desc3d.files import read, scans_in
-from desc3d.files.formats.layout import NoTableError
 from desc3d.files.merging import SCAN
 from desc3d.geometry import Cloud
 
@@ -27,7 +26,7 @@ class Found:
         try:
             cloud = read(self.path)
         except InputError as error:
-            if isinstance(error.__cause__, NoTableError) and self.path.suffix.lower() == ".txt":
+            if isinstance(error.__cause__, NotAScanError) and self.path.suffix.lower() == ".txt":
                 return None
             raise
         last = cloud.fields.get("column_4", np.zeros(1))

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from desc3d.errors import FormatError
-from desc3d.files.fields import distinct_names, usual_names
-from desc3d.files.formats.table import MOST_COLUMNS
+from desc3d.errors import FormatError, NotAScanError
+from desc3d.files import distinct_names, usual_names
+from desc3d_plugins.formats._common import MOST_COLUMNS
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "-1.#ind")
 _FILLER, _COMMENTS = ' \t\r\n\x1a\xa0,;|"', ("#", "//", "%")
@@ -20,10 +20,6 @@ _FIELD_LIKE = re.compile(r"(^|[\W_])[xyz]\d?($|[\W_])|^(id|time\w*|intensity|ran
 # This many comments of three numbers each may describe an empty table. More are its rows.
 _MOST_NOTES = 3
 _FRACTION = re.compile(r"\d[^\w\s:/-]\d")
-
-
-class NoTableError(FormatError):
-    """Text that is something else, such as notes."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,7 @@ def find_layout(head: list[str]) -> Layout | None:
             raise FormatError("ambiguous: all its rows begin like comments, with #, // or %. Remove those marks")
         if all(line.strip() == "0" or _header_in([line], None, []) for line in lines.values()):
             return None
-        raise NoTableError("not a table of points in UTF-8: it has no row with three numbers")
+        raise NotAScanError("not a table of points in UTF-8: it has no row with three numbers")
     titles = _count_titles(list(rows.values()))
     if not _header_in(head[: min(rows) - 1], separator, []):
         titles += _numbers_its_columns(list(rows.values())[titles:])

@@ -1,8 +1,8 @@
-"""What every reader gives, and the checks that they share. A reader raises `FormatError` with the cause."""
+"""Checks and conversions that the readers share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import psutil
@@ -10,16 +10,8 @@ from numpy.typing import NDArray
 
 from desc3d.errors import FormatError
 from desc3d.geometry import Indices
-from desc3d.geometry.cloud import Fields, Header
 
 MOST_COLUMNS = 10_000
-
-
-class Table(NamedTuple):
-    columns: Fields
-    viewpoint: Any = None
-    faces: Indices | None = None
-    header: Header = Header()
 
 
 def by_name(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -53,14 +45,3 @@ def triangles(polygons: NDArray[Any] | Sequence[Sequence[Any]]) -> Indices:
         return np.stack(fans, 1).astype(np.int64).reshape(-1, 3) if fans else np.empty((0, 3), np.int64)
     corners = [(own[0], own[k], own[k + 1]) for own in polygons for k in range(1, len(own) - 1)]
     return np.array(corners, np.int64).reshape(-1, 3)
-
-
-def stacked(parts: Sequence[Mapping[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
-    """The parts' columns end to end. Where a part lacks one, it gets zeros or empty text."""
-    if len(parts) == 1:
-        return dict(parts[0])
-    kinds = {name: column.dtype for part in parts for name, column in part.items()}
-    return {
-        name: np.concatenate([part[name] if name in part else np.zeros(len(part["x"]), kind) for part in parts])
-        for name, kind in kinds.items()
-    }

@@ -11,11 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desc3d.errors import FormatError
-from desc3d.files.crs import WKT
-from desc3d.files.fields import COLOUR, colours, columns_of, distinct_names, fits, squashed, widened
-from desc3d.files.formats.table import Table, check_count, check_room, stacked
+from desc3d.files import (
+    COLOUR,
+    WKT,
+    Header,
+    colours,
+    columns_of,
+    distinct_names,
+    fits,
+    from_columns,
+    squashed,
+    stacked,
+    widened,
+)
 from desc3d.geometry import Cloud, Points
-from desc3d.geometry.cloud import Header
+from desc3d_plugins.formats._common import check_count, check_room
 
 _PROJECTION = "LASF_Projection"
 # Records that describe the old file's layout, or its old coordinate system.
@@ -28,7 +38,7 @@ _NORMAL = ("NormalX", "NormalY", "NormalZ")  # as PDAL names them
 _NAME_LENGTH = 28
 
 
-def read(path: Path) -> Table:
+def read(path: Path) -> Cloud:
     size = path.stat().st_size
     _check_records(path, size)
     with laspy.open(path, laz_backend=_BACKEND) as file:
@@ -46,7 +56,7 @@ def read(path: Path) -> Table:
     records = [*header.vlrs, *(header.evlrs or ())]
     crs = {each.record_id: each.record_data_bytes() for each in records if each.user_id == _PROJECTION}
     unread = ("waveforms",) if header.point_format.has_waveform_packet else ()
-    return Table(columns, header=Header(crs=crs, las=header, unread=unread))
+    return from_columns(columns, header=Header(crs=crs, las=header, unread=unread))
 
 
 def _check_records(path: Path, size: int) -> None:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desc3d.errors import FormatError
-from desc3d.files.fields import colours, columns_of, distinct_names, fits, records
-from desc3d.files.formats.table import MOST_COLUMNS, Table, check_count, triangles
+from desc3d.files import Header, colours, columns_of, distinct_names, fits, from_columns, records
 from desc3d.geometry import Cloud
-from desc3d.geometry.cloud import Header
+from desc3d.interfaces import Format
+from desc3d_plugins.formats._common import MOST_COLUMNS, check_count, triangles
 
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}
@@ -33,33 +33,56 @@ class _Element(NamedTuple):
     properties: list[_Property]
 
 
-def read(path: Path) -> Table:
-    content = path.read_bytes()
-    if not (end := re.search(rb"(?<=\s)end_header[ \t]*(\r\n|\n|\r|$)", content[:_HEADER_BYTES])):
-        raise FormatError("truncated, or not a PLY file: it has no end_header line")
-    elements, is_text = _parse_header(content[: end.start()].decode("utf-8-sig", "replace"))
-    body = memoryview(content)[end.end() :]
-    if is_text:  # its numbers become a binary body of doubles
-        _check_first_row(bytes(body[:_HEADER_BYTES]), elements[0])
-        body = np.fromstring(bytes(body).rstrip(b"\0\x1a"), sep=" ").data.cast("B")
-    found, size = {}, len(body)
-    for element in elements:
-        found[element.name], body = _read_element(_as_doubles(element) if is_text else element, body)
-    if len(bytes(body).strip(b"\0\r\n ")) > max(size / 100, 16):
-        raise FormatError("ambiguous: it holds more than its header describes")
-    declared = next((each.properties for each in elements if each.name == "vertex"), [])
-    columns = {own.name: found["vertex"].pop(own.name) for own in declared if own.length is None}
-    if is_text:
-        columns |= {own.name: _narrowed(columns[own.name], own) for own in declared if own.length is None}
-    polygons = next((found["face"].pop(name) for name in list(found.get("face", ())) if "vertex_ind" in name), None)
-    camera = found.pop("camera", {})
-    unread = [f"{element} {name}" for element, own in found.items() for name in own if len(own[name])]
-    return Table(
-        columns,
-        [camera[name][0] for name in _CAMERA] if all(len(camera.get(name, ())) for name in _CAMERA) else None,
-        None if polygons is None else triangles(polygons),
-        Header(unread=tuple(unread)),
-    )
+class Ply(Format):
+    """Text or binary, of either byte order. It is written as binary."""
+
+    holds = ("normals", "colour", "numbers", "viewpoint", "faces")
+
+    def read(self, path: Path) -> Cloud:
+        content = path.read_bytes()
+        if not (end := re.search(rb"(?<=\s)end_header[ \t]*(\r\n|\n|\r|$)", content[:_HEADER_BYTES])):
+            raise FormatError("truncated, or not a PLY file: it has no end_header line")
+        elements, is_text = _parse_header(content[: end.start()].decode("utf-8-sig", "replace"))
+        body = memoryview(content)[end.end() :]
+        if is_text:  # its numbers become a binary body of doubles
+            _check_first_row(bytes(body[:_HEADER_BYTES]), elements[0])
+            body = np.fromstring(bytes(body).rstrip(b"\0\x1a"), sep=" ").data.cast("B")
+        found, size = {}, len(body)
+        for element in elements:
+            found[element.name], body = _read_element(_as_doubles(element) if is_text else element, body)
+        if len(bytes(body).strip(b"\0\r\n ")) > max(size / 100, 16):
+            raise FormatError("ambiguous: it holds more than its header describes")
+        declared = next((each.properties for each in elements if each.name == "vertex"), [])
+        columns = {own.name: found["vertex"].pop(own.name) for own in declared if own.length is None}
+        if is_text:
+            columns |= {own.name: _narrowed(columns[own.name], own) for own in declared if own.length is None}
+        polygons = next((found["face"].pop(name) for name in list(found.get("face", ())) if "vertex_ind" in name), None)
+        camera = found.pop("camera", {})
+        unread = [f"{element} {name}" for element, own in found.items() for name in own if len(own[name])]
+        return from_columns(
+            columns,
+            [camera[name][0] for name in _CAMERA] if all(len(camera.get(name, ())) for name in _CAMERA) else None,
+            None if polygons is None else triangles(polygons),
+            Header(unread=tuple(unread)),
+        )
+
+    def write(self, path: Path, cloud: Cloud) -> None:
+        names = {np.dtype(code): name for name, code in _TYPES.items()}
+        columns = columns_of(cloud) | colours(cloud.fields)
+        tables = {"vertex": records({name: own if own.dtype in names else _held(own) for name, own in columns.items()})}
+        if cloud.viewpoint is not None:
+            tables["camera"] = records(dict(zip(_CAMERA, cloud.viewpoint[:, None], strict=True)))
+        lines = ["ply", "format binary_little_endian 1.0"]
+        for element, table in tables.items():
+            lines += [f"element {element} {len(table)}"]
+            lines += [f"property {names[table.dtype[name]]} {name}" for name in table.dtype.names or ()]
+        if cloud.faces is not None:
+            lines += [f"element face {len(cloud.faces)}", "property list uchar int vertex_indices"]
+            tables["face"] = np.rec.fromarrays([np.full(len(cloud.faces), 3), *cloud.faces.T], dtype="u1,<i4,<i4,<i4")
+        with path.open("wb") as file:
+            file.write("\n".join([*lines, "end_header\n"]).encode())
+            for table in tables.values():
+                table.tofile(file)
 
 
 def _parse_header(text: str) -> tuple[list[_Element], bool]:
@@ -151,25 +174,6 @@ def _read_rows(properties: list[_Property], rows: int, body: memoryview) -> tupl
             columns[name].append(take(kind, 1)[0] if length is None else take(kind, int(take(length, 1)[0])))
     scalars = {own.name: np.array(columns[own.name], own.kind) for own in properties if own.length is None}
     return columns | scalars, body[place:]
-
-
-def write(path: Path, cloud: Cloud) -> None:
-    names = {np.dtype(code): name for name, code in _TYPES.items()}
-    columns = columns_of(cloud) | colours(cloud.fields)
-    tables = {"vertex": records({name: own if own.dtype in names else _held(own) for name, own in columns.items()})}
-    if cloud.viewpoint is not None:
-        tables["camera"] = records(dict(zip(_CAMERA, cloud.viewpoint[:, None], strict=True)))
-    lines = ["ply", "format binary_little_endian 1.0"]
-    for element, table in tables.items():
-        lines += [f"element {element} {len(table)}"]
-        lines += [f"property {names[table.dtype[name]]} {name}" for name in table.dtype.names or ()]
-    if cloud.faces is not None:
-        lines += [f"element face {len(cloud.faces)}", "property list uchar int vertex_indices"]
-        tables["face"] = np.rec.fromarrays([np.full(len(cloud.faces), 3), *cloud.faces.T], dtype="u1,<i4,<i4,<i4")
-    with path.open("wb") as file:
-        file.write("\n".join([*lines, "end_header\n"]).encode())
-        for table in tables.values():
-            table.tofile(file)
 
 
 def _held(column: NDArray[Any]) -> NDArray[Any]:

@@ -12,19 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desc3d.errors import FormatError
-from desc3d.files.fields import (
+from desc3d.files import (
     COLOUR,
     NORMAL,
     colour_bytes,
     columns_of,
     fits,
+    from_columns,
     has_names,
     is_text,
     named_by_content,
 )
-from desc3d.files.formats.layout import MISSING, Layout, cells_of, find_layout, has_content, is_number
-from desc3d.files.formats.table import Table, by_name, check_count, load_rows
 from desc3d.geometry import Cloud
+from desc3d_plugins.formats._common import by_name, check_count, load_rows
+from desc3d_plugins.formats.text.layout import MISSING, Layout, cells_of, find_layout, has_content, is_number
 
 _HEAD, _LONGEST_LINE, _BATCH = 1000, 2**18, 50_000
 # A decimal point among decimal commas may group thousands, so it must not read as a number.
@@ -35,14 +36,14 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig", errors="replace")
 
 
-def read(path: Path, counted: bool = False, coloured: bool = False) -> Table:
+def read(path: Path, counted: bool = False, coloured: bool = False) -> Cloud:
     """With `counted`, a line of one whole number promises that many points, as in PTS. `coloured` is XYZRGB."""
     with open_text(path) as file:
         head = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), _HEAD))
         if any(len(line) == _LONGEST_LINE for line in head):
             raise FormatError(f"not a table of points: a line is longer than {_LONGEST_LINE} characters")
         if not (layout := find_layout(head)):
-            return Table(dict.fromkeys("xyz", np.empty(0)))
+            return from_columns(dict.fromkeys("xyz", np.empty(0)))
         file.seek(0)
         batches, counts = [], []
         for start, lines in _batches(file):
@@ -56,13 +57,13 @@ def read(path: Path, counted: bool = False, coloured: bool = False) -> Table:
     while len(columns) > 3 and columns[-1].dtype.kind == "f" and np.isnan(columns[-1]).all():
         columns.pop()  # a separator at the end of each line
     if layout.names:
-        return Table(dict(zip(layout.names, columns, strict=False)))
+        return from_columns(dict(zip(layout.names, columns, strict=False)))
     if counted and len(columns) in (4, 7):
-        return Table(dict(zip((*"xyz", "intensity", *COLOUR), columns, strict=False)))
+        return from_columns(dict(zip((*"xyz", "intensity", *COLOUR), columns, strict=False)))
     if coloured and len(columns) == 6:
-        return Table(dict(zip((*"xyz", *COLOUR), columns, strict=True)))
+        return from_columns(dict(zip((*"xyz", *COLOUR), columns, strict=True)))
     _check_not_numbered(named := named_by_content(columns))
-    return Table(named)
+    return from_columns(named)
 
 
 def _from_words(column: NDArray[Any], layout: Layout) -> NDArray[Any]:

@@ -13,11 +13,9 @@ from pye57.utils import convert_spherical_to_cartesian, get_fields
 from scipy.spatial.transform import Rotation
 
 from desc3d.errors import FormatError
-from desc3d.files.crs import WKT
-from desc3d.files.fields import COLOUR, NORMAL, colours, columns_of, records
-from desc3d.files.formats.table import Table, by_name, check_count, check_room, stacked
+from desc3d.files import COLOUR, NORMAL, WKT, Header, colours, columns_of, from_columns, records, stacked
 from desc3d.geometry import Cloud, Points, make_pose, move
-from desc3d.geometry.cloud import Header
+from desc3d_plugins.formats._common import by_name, check_count, check_room
 
 _NAMES = {
     **{axis: f"cartesian{axis.upper()}" for axis in "xyz"},
@@ -35,7 +33,7 @@ _EXTENSIONS = {
 _CHUNK = 200_000
 
 
-def read(path: Path) -> Table:
+def read(path: Path) -> Cloud:
     """All scans, each under its pose. Points that the file marks as invalid are NaN."""
     try:
         with closing(libe57.ImageFile(str(path), "r")) as image:
@@ -50,7 +48,7 @@ def read(path: Path) -> Table:
         for number, part in enumerate(parts):
             part["e57_scan"] = np.full(len(part["x"]), number, np.uint32)
     unread = ("images",) * bool(has_images) + ("the separate scans' poses",) * (len(parts) > 1)
-    return Table(
+    return from_columns(
         stacked(parts or [dict.fromkeys("xyz", np.empty(0))]),
         poses[0][:3, 3] if len(parts) == 1 else None,
         header=Header(crs={WKT: wkt.encode() + b"\0"} if wkt else {}, unread=unread),

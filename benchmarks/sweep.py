@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import desc3d
-from desc3d.pipelines import save_model
 from timing import dense, desc, seconds
 
 given = [desc3d.read(path).points for path in sys.argv[1:3]]
@@ -35,7 +34,7 @@ def jobs():
     for name in "equivariant-paper", "multiview-paper", "ukpgan-paper":
         model = desc3d.compose(name)
         model.ready = True
-        save_model(model, f"{name}.safetensors")
+        model.save(f"{name}.safetensors")
         yield describing(name, f"{name}.safetensors", 16)
     for name in "ukpgan", "iss":
         command = f"keypoints A --pipeline {name} --force"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from desc3d_plugins.solvers.cascade.judge import SIZE, Judge, Lesson
 from scipy.spatial import KDTree
 
 import desc3d
@@ -30,7 +31,6 @@ from desc3d.training.pairing import Paired
 from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
-from desc3d_plugins.solvers.cascade.judge import SIZE, Judge, Lesson
 
 
 def naive_cylinder(offsets, azimuths, rings, heights):
@@ -174,20 +174,20 @@ def test_the_poses_of_worlds_are_true(kind):
 
 
 def test_training_fits_the_solver_and_stores_it(tmp_path, monkeypatch, room):
-    monkeypatch.setattr(loop, "_FEWEST_SOLVER_PAIRS", 1)
+    monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
     spec = {
         "stages": ["axis", "cylinder", {"circular": {"width": 16, "size": 32}}, "maxmean", "embedding"],
         "solver": {"cascade": {"steps": [{"voxel": 0.5}]}},
         "train": {"steps": 12, "batch": 64, "sources": 1, "optimiser": "muon", "solver_pairs": 1},
     }
-    assert not desc3d.compose(spec).solver.judge.fitted
-    assert desc3d.train(spec, tmp_path / "model.safetensors").solver.judge.fitted
+    assert not desc3d.compose(spec).verifier.fitted
+    assert desc3d.train(spec, tmp_path / "model.safetensors").verifier.fitted
     assert desc3d.register(*room[:2], tmp_path / "model.safetensors").matches < 1000
 
 
 def test_the_usual_settings_fit_a_solver_and_a_shorter_run_says_that_it_did_not(desc):
     usual = desc3d.compose("cylinder+cascade").spec.train
-    assert usual.steps * usual.solver_pairs >= loop._FEWEST_SOLVER_PAIRS
+    assert usual.steps * usual.solver_pairs >= loop._FEWEST_VERIFIER_PAIRS
     short = desc("compose", "cylinder+cascade", "--train", "--data", "shapes", "--steps", 1, "--batch", 2)
     assert short.returncode == 0 and "'cascade' stays unfitted" in short.stderr
 
@@ -214,7 +214,10 @@ def test_fine_tuning_on_unlabelled_scans_starts_from_the_shipped_weights(desc, t
     result = desc("compose", "default", "--train", "--fine-tune", *options)
     assert result.returncode == 0 and "Aligned 1 pairs" in result.stderr
     shipped, tuned = desc3d.compose("default"), desc3d.compose(tmp_path / "tuned.safetensors")
-    assert tuned.solver_fingerprint() == shipped.solver_fingerprint() and tuned.fingerprint() != shipped.fingerprint()
+    assert (
+        tuned.registration_fingerprint() == shipped.registration_fingerprint()
+        and tuned.fingerprint() != shipped.fingerprint()
+    )
     before, after = (desc3d.describe(room[0], 100, model).descriptors for model in (shipped, tuned))
     assert np.linalg.norm(before - after, axis=1).mean() < 0.2
     assert desc3d.register(*room[:2], tuned).success

@@ -152,9 +152,9 @@ def test_tiled_matching_agrees_with_the_whole_table():
     rng = np.random.default_rng(0)
     ours, theirs = rng.random((700, 6), np.float32), rng.random((4500, 6), np.float32)
     table = torch.cdist(torch.from_numpy(ours).double(), torch.from_numpy(theirs).double()).square()
-    found = nearest_rows(torch.from_numpy(ours), torch.from_numpy(theirs), crowds=True)
+    found = nearest_rows(torch.from_numpy(ours), torch.from_numpy(theirs), log_sums=True)
     assert found.partners.tolist() == table.argmin(1).tolist()
-    np.testing.assert_allclose(found.crowds, (-table).logsumexp(1), 1e-5)
+    np.testing.assert_allclose(found.log_sums, (-table).logsumexp(1), 1e-5)
     mutual = {(i, j) for i, j in enumerate(table.argmin(1).tolist()) if table[:, j].argmin() == i}
     assert set(map(tuple, mutual_rows(ours, theirs, torch.device("cpu")).tolist())) == mutual
 

@@ -39,7 +39,7 @@ from pathlib import Path
 import desc3d
 from desc3d.training import loop
 
-loop._VALIDATION_BATCHES, loop._FEWEST_SOLVER_PAIRS, seen, take_steps = 2, 2, {}, loop._take_steps
+loop._VALIDATION_BATCHES, loop._FEWEST_VERIFIER_PAIRS, seen, take_steps = 2, 2, {}, loop._take_steps
 
 @atexit.register
 def leave_no_thread_of_the_group():
@@ -54,7 +54,7 @@ loop._take_steps = watched
 for name, spec in json.loads(sys.argv[1]).items():
     settings = {"steps": 2, "batch": 2, "points": 32, "sources": 1, "solver_pairs": 1}
     model = desc3d.train(spec, f"{name}.safetensors", "room", radius=0.5, **settings)
-    seen[name] += [model.fingerprint(), model.solver_fingerprint()]
+    seen[name] += [model.fingerprint(), model.registration_fingerprint()]
 seen["report"] = repr(desc3d.evaluate("default", "room", keypoints=200, cache=f"cache{os.environ['RANK']}").scenes)
 seen["shapes"] = desc3d.evaluate_keypoints("random", "shapes", "rotation", sample=3)
 Path(f"seen{os.environ['RANK']}.json").write_text(json.dumps(seen))
@@ -77,7 +77,7 @@ def test_every_kind_of_pipeline_ends_the_same_on_each_rank(tmp_path, scene):
         (weights, batch, *returned), (their_weights, their_batch, *theirs) = first[name], second[name]
         assert weights == their_weights == returned[0] and returned == theirs and batch != their_batch, name
         assert desc3d.compose(tmp_path / f"{name}.safetensors").provenance["processes"] == 2
-    assert desc3d.compose(tmp_path / "judged.safetensors").solver.judge.fitted
+    assert desc3d.compose(tmp_path / "judged.safetensors").verifier.fitted
 
     alone = desc3d.evaluate("default", scene, keypoints=200, cache=tmp_path / "cache")
     assert first["report"] == second["report"] and first["report"].count("Outcome") == 3

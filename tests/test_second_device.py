@@ -68,12 +68,12 @@ def calls(device):
 
 def training(device):
     """With Muon and a learned solver, stopped before it writes its model, and resumed."""
-    loop._VALIDATION_BATCHES, loop._FEWEST_SOLVER_PAIRS, finish = 1, 1, loop._finish
+    loop._VALIDATION_BATCHES, loop._FEWEST_VERIFIER_PAIRS, finish = 1, 1, loop._finish
     options = {"steps": 2, "batch": 4, "sources": 1, "solver_pairs": 1, "radius": 1.0, "device": device}
     for loop._finish in lambda *_: 1 / 0, finish:
         with suppress(ZeroDivisionError):
             model = desc3d.train("default", "model.safetensors", Landscapes(Landscapes.Config()), **options)
-    assert model.device == device and model.solver.judge.fitted
+    assert model.device == device and model.verifier.fitted
 
 
 def test_every_component_and_call_works_on_a_second_device(tmp_path):

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from desc3d.files import read, write
     from desc3d.geometry import Cloud
     from desc3d.pipelines import Pipeline, compose
+    from desc3d.registration import Registration, register
     from desc3d.registration.multiway import Assembly, register_many
-    from desc3d.registration.pairwise import Registration, register
     from desc3d.registration.pose_files import write_poses
-    from desc3d.training import train
+    from desc3d.training import batches, train
     from desc3d.viz.drawing import draw
     from desc3d.viz.report import report
 
@@ -30,7 +30,8 @@ _HOMES = {
     "Features": "features",
     "Keypoints": "features",
     "Pipeline": "pipelines",
-    "Registration": "registration.pairwise",
+    "Registration": "registration",
+    "batches": "training",
     "compose": "pipelines",
     "describe": "features",
     "describe_folder": "features",
@@ -42,7 +43,7 @@ _HOMES = {
     "read": "files",
     "write": "files",
     "write_poses": "registration.pose_files",
-    "register": "registration.pairwise",
+    "register": "registration",
     "register_many": "registration.multiway",
     "report": "viz.report",
     "train": "training",
@@ -57,6 +58,7 @@ __all__ = [
     "LossWarning",
     "Pipeline",
     "Registration",
+    "batches",
     "compose",
     "describe",
     "describe_folder",

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from desc3d import registry
@@ -33,6 +34,12 @@ def open_dataset(data: Data | None) -> Dataset:
         if kind.recognises(path):
             return kind(kind.Config(), path)
     raise InputError(f"{path} is not a dataset, nor a folder of scans ({', '.join(cloud_suffixes())}).")
+
+
+def open_datasets(data: Data | Sequence[Data] | None) -> list[Dataset]:
+    """As `open_dataset`, for one or several."""
+    sources = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
+    return [open_dataset(source) for source in sources or [None]]
 
 
 def first_scenes(dataset: Dataset, sample: int | None) -> list[Scene]:

@@ -21,7 +21,10 @@ from desc3d.errors import InputError, nearest_names
 GROUP = "desc3d"
 SCRIPT = "a script"  # the origin of a component that no distribution offers
 STAGE_KINDS = ("representation", "encoder", "pooler", "head", "orienter", "decoder")
-COMPONENT_KINDS = (*STAGE_KINDS, "loss", "detector", "solver", "dataset", "importer", "format")
+# A pipeline has exactly one of each of these.
+REGISTRATION_KINDS = ("detector", "solver", "refiner", "verifier")
+SPEC_KINDS = (*STAGE_KINDS, "loss", *REGISTRATION_KINDS)
+COMPONENT_KINDS = (*SPEC_KINDS, "dataset", "importer", "format")
 KINDS = (*COMPONENT_KINDS, "preset")
 
 hookimpl = pluggy.HookimplMarker(GROUP)
@@ -65,14 +68,25 @@ class Entry:
     def load(self) -> Any:
         """The component's class, or the path of the preset's spec."""
         if not isinstance(self.target, str):
-            return self.target
+            return self._complete(self.target)
         if self.kind == "preset":
             return Path(self.target)
         module, _, attribute = self.target.partition(":")
         try:
-            return getattr(import_module(module), attribute)
+            component = getattr(import_module(module), attribute)
         except (Exception, SystemExit) as error:
             raise InputError(f"'{self.name}' from {self.origin} failed to load: {error!r}") from error
+        return self._complete(component)
+
+    def _complete(self, component: Any) -> Any:
+        if missing := _missing_methods(component):
+            raise InputError(f"'{self.name}' from {self.origin} must implement {' and '.join(missing)}.")
+        return component
+
+
+@cache
+def _missing_methods(component: Any) -> list[str]:
+    return list(getattr(component, "missing_methods", list)())
 
 
 class _Hooks:
@@ -150,7 +164,8 @@ def find(name: str, *kinds: str) -> Entry:
         raise InputError(f"Unknown {what} '{name}'. {nearest_names(name, (e.name for e in entries(*kinds)))}{broken}")
     if kinds and named[0].kind not in kinds:
         entries(*kinds)  # a mistyped kind is the better thing to report
-        raise InputError(f"'{name}' is of kind {named[0].kind}; this place takes: {', '.join(kinds)}.")
+        choices = f" {nearest_names('', (entry.name for entry in entries(*kinds)))}" if len(kinds) == 1 else ""
+        raise InputError(f"'{name}' is of kind {named[0].kind}; this place takes: {', '.join(kinds)}.{choices}")
     return named[0]
 
 
@@ -174,6 +189,7 @@ def add(name: str, component: Any) -> None:
         raise InputError(f"A component is a subclass of one of the kinds in desc3d.interfaces, not {component!r}.")
     summary = (component.__doc__ or "").strip().partition("\n")[0]
     entry = Entry(name, component.kind, component, summary, suffixes=getattr(component, "suffixes", ()))
+    entry.load()
     for taken in catalogue.entries:
         if taken.name == name and taken.origin != entry.origin:
             raise InputError(f"The name '{name}' is taken by {taken.origin}.")

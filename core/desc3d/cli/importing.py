@@ -16,12 +16,12 @@ def import_checkpoint(
 ) -> None:
     """Convert the checkpoint that a paper's authors released into a model file."""
     from desc3d.files import check_output
-    from desc3d.pipelines import import_weights, save_model
+    from desc3d.pipelines import import_weights
     from desc3d.pipelines.modelfile import check_model_name
 
     pipeline = import_weights(paths, precision)
     out = out or Path(f"{pipeline.name}.safetensors")
     check_model_name(out)
     check_output(out, force, inputs=paths)
-    save_model(pipeline, out, force)
+    pipeline.save(out, force)
     typer.echo(out)

@@ -29,6 +29,7 @@ def declarations(entry: registry.Entry) -> list[str]:
         "Takes": () if len(takes) == len(Layout) else takes,
         "Reads": getattr(component, "reads", ()),
         "Trains on": [component.needs] if hasattr(component, "needs") else (),
+        "Needs the scans'": component.attributes,
         "Brings": component.brings,
         "Needs installed": component.requires,
         "Falls back to": [f"{key}: {value}" for key, value in getattr(component, "fallback", {}).items()],
@@ -94,7 +95,7 @@ def _table(headings: tuple[str, ...], rows: list[Any]) -> str:
 
 def spec_schema() -> dict[str, Any]:
     """The JSON Schema of a YAML spec, with every installed component's parameters."""
-    components = list(registry.loadable(*registry.STAGE_KINDS, "loss", "detector", "solver"))
+    components = list(registry.loadable(*registry.SPEC_KINDS))
     models = dict.fromkeys([Spec, *(component.Config for _, component in components)])
     links, shared = models_json_schema([(model, "validation") for model in models], by_alias=True)
 
@@ -113,6 +114,6 @@ def spec_schema() -> dict[str, Any]:
     spec = shared["$defs"].pop(links[Spec, "validation"]["$ref"].rpartition("/")[2])
     spec["properties"]["stages"]["items"] = {"anyOf": use(*registry.STAGE_KINDS)}
     spec["properties"]["losses"] = mapping("loss")
-    for kind in ("detector", "solver"):
+    for kind in registry.REGISTRATION_KINDS:
         spec["properties"][kind] = {"anyOf": [*use(kind), {"type": "null"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **spec, **shared}

@@ -5,7 +5,7 @@ from desc3d.compute.compiling import inlined, kernel
 from desc3d.compute.hardware import AUTO, has_bfloat16, kernel_device, pick_device
 from desc3d.compute.kernels import launch
 from desc3d.compute.process_group import ProcessGroup
-from desc3d.compute.products import Operation, argmin, large_empty, matmul
+from desc3d.compute.products import Operation, argmin, exact_matmul, large_empty, matmul
 from desc3d.compute.warps import (
     WARP,
     accumulate,
@@ -32,6 +32,7 @@ __all__ = [
     "argmin",
     "count_lanes",
     "empty",
+    "exact_matmul",
     "fill",
     "has_bfloat16",
     "inlined",

@@ -78,14 +78,14 @@ class _Cache(FunctionCache):
     """numba checks only a kernel's own file, and so would keep a stale constant or callee from another."""
 
     def __init__(self, function: Any) -> None:
-        super().__init__(function)
+        super().__init__(function)  # type: ignore[no-untyped-call]
         self.function = function
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return signature, codegen.magic_tuple(), fingerprint(self.function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        if (found := super().load_overload(signature, context)) is None:
+        if (found := super().load_overload(signature, context)) is None:  # type: ignore[no-untyped-call]
             announce_compiling()
         return found
 

@@ -11,13 +11,13 @@ from unittest.mock import patch
 import numpy as np
 from cuda.core import Program, ProgramOptions
 from numba import cuda as _cuda
-from numba.cuda import types
 
 from desc3d.compute import warps
 from desc3d.compute.compiling import python_function
 from desc3d.compute.warps import WARP
 
 cuda: Any = _cuda
+types: Any = import_module("numba.cuda.types")
 
 # numba-cuda 0.30 looks up an alias that NumPy 2.5 removed, once, when this module of its own is imported.
 with patch.object(np, "row_stack", np.vstack, create=True):

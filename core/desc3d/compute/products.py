@@ -41,6 +41,13 @@ def matmul(left: Tensor, right: Tensor, relu: bool = False) -> Tensor:
     return torch.relu_(left @ right) if relu else left @ right
 
 
+def exact_matmul(left: Tensor, right: Tensor) -> Tensor:
+    """As `matmul`, in full float32 even where the program has allowed TF32, whose 10 bits cannot rank distances."""
+    if left.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return (left.double() @ right.double()).float()
+    return matmul(left, right)
+
+
 def _onednn_product(left: Tensor, right: Tensor, relu: bool) -> Tensor:
     # oneDNN falls back to a very slow loop for a matrix that is dense in neither order.
     weight = right.T if right.T.is_contiguous() else right.contiguous().T

@@ -22,12 +22,15 @@ from desc3d.features import Features, describe_scan, match
 from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import usable
 from desc3d.geometry import Indices, Scan, inverse, make_pose, move, pose_error, random_rotation
-from desc3d.interfaces import Described, Detector, Look, Pair, Scene
+from desc3d.interfaces import Detector, FeaturePair, Level, Matches, Pair, ScanFeatures, Scene
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
-from desc3d.pipelines.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.pipelines.arguments import KEYPOINTS, check_count, checked_rows, choose_radius, seeded
 from desc3d.pipelines.devices import on_best_device
 from desc3d.progress import progress_bar
-from desc3d.registration.pairwise import Registration, align, register
+from desc3d.registration import Registration, register
+from desc3d.registration.extraction import feature_pair
+from desc3d.registration.registrar import Registrar
+from desc3d.registration.result import as_registration
 from desc3d.threads import own_threads
 
 _FRAGMENTS_HELD = 80
@@ -111,7 +114,7 @@ def evaluate(
             keep,
         )
         setting = _Setting(model, chooser, store, key, keypoints, rotated, moved, keep, seed)
-        solver = model.solver_fingerprint()
+        solver = model.registration_fingerprint()
         bar.console.print(f"Keeping descriptors and results in {store.folder}")
         task = bar.add_task("", total=len(own))
         for scene, _ in work:
@@ -183,7 +186,7 @@ class _Fragment:
     def rows(self) -> Indices:
         if self._listed is not None:
             return self._listed
-        count = check_count(5000 if self.setting.keypoints is None else self.setting.keypoints)
+        count = check_count(KEYPOINTS if self.setting.keypoints is None else self.setting.keypoints)
         points = move(self.cloud.points, self.turn)
         return self.setting.detector.select(points, count, self.radius, seeded(*self._seed))
 
@@ -191,7 +194,7 @@ class _Fragment:
     def scan(self) -> Scan:
         kept = seeded(*self._seed, 2).random(len(self.cloud)) < self.setting.keep
         kept[self.rows] = True
-        return Scan(self.cloud.subset(kept).moved(self.turn), self.radius, self.setting.pipeline.spec.voxel)
+        return self.setting.pipeline.scan(self.cloud.subset(kept).moved(self.turn), self.radius)
 
     @cached_property
     def tree(self) -> Any:
@@ -206,9 +209,23 @@ class _Fragment:
         return describe_scan(self.setting.pipeline, self.scan, keypoints, self.rows)
 
 
-def _valid(features: Features, scan: Scan) -> Described:
+class _WithStoredFeatures(Registrar):
+    """One level, at the benchmark's keypoints."""
+
+    def __init__(self, pipeline: Pipeline, features: FeaturePair, seed: int) -> None:
+        super().__init__(pipeline, seed=seed)
+        self.features = features
+
+    def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> list[None]:
+        return [None]
+
+    def describe(self, source: Scan, target: Scan, level: Level | None) -> FeaturePair:
+        return self.features
+
+
+def _valid(features: Features, scan: Scan) -> ScanFeatures:
     kept = features.valid
-    return Described(scan.to_local(features.keypoints[kept]), features.descriptors[kept], features.frames[kept])
+    return ScanFeatures(scan.to_local(features.keypoints[kept]), features.descriptors[kept], features.frames[kept])
 
 
 def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, judged: bool) -> Outcome:
@@ -217,8 +234,9 @@ def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, ju
     rows = match(ours, theirs, pipeline.device)
     if judged:
         start = time.perf_counter()  # the solver makes its own matches
-        look = Look(_valid(ours, source.scan), _valid(theirs, target.scan), pipeline.device, pipeline.kernel_device)
-        result = align(pipeline, source.scan, target.scan, [look], source.setting.seed)
+        features = feature_pair(pipeline, _valid(ours, source.scan), _valid(theirs, target.scan))
+        estimate = _WithStoredFeatures(pipeline, features, source.setting.seed).register(source.scan, target.scan)
+        result = as_registration(source.scan, target.scan, estimate)
     seconds = our_time + their_time + time.perf_counter() - start
     truth = target.turn @ pair.pose @ inverse(source.turn)
     ratio = inlier_ratio(ours.keypoints[rows[:, 0]], theirs.keypoints[rows[:, 1]], truth, distance)

@@ -21,7 +21,7 @@ from desc3d.errors import InputError, nearest_names
 from desc3d.evaluation.store import Store, code_digest, digest
 from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import usable
-from desc3d.geometry import Cloud, Indices, Points, random_rotation
+from desc3d.geometry import Cloud, Indices, Points, random_rotation, suppress
 from desc3d.interfaces import Detector, Ranking, Scene
 from desc3d.pipelines import Device
 from desc3d.pipelines.arguments import checked_rows, choose_radius, seeded
@@ -49,7 +49,7 @@ class _Trial:
         """The candidates and the support radius. The detector sees the rows shuffled, so that it cannot use them."""
         order, radius = self.rng.permutation(len(cloud)), choose_radius(self.radius, [cloud])
         ranking = self.detector.rank(cloud.points[order], count, radius, self.rng)
-        return Ranking(order[ranking.rows], ranking.places, ranking.scores), radius
+        return Ranking(order[ranking.rows], ranking.positions, ranking.scores), radius
 
     def selections(self, ranking: Ranking, equal: int) -> dict[str, Indices]:
         """The rows above the detector's threshold, if it has one, and the best `equal`."""
@@ -110,7 +110,7 @@ def _against_labels(trial: _Trial, cloud: Cloud, labels: Indices | None) -> dict
         raise InputError(f"{cloud.name} has points that are not finite, so its labels' rows would be wrong.")
     ranking, radius = trial.rank(cloud, len(cloud))
     distances = geodesics(cloud.points, checked_rows(labels, cloud))
-    selections = trial.selections(ranking.suppressed(_NEAR / radius), len(labels))
+    selections = trial.selections(ranking[suppress(ranking.positions, _NEAR / radius)], len(labels))
     return {name: [len(rows), *hits_and_union(distances[:, rows])] for name, rows in selections.items()}
 
 

@@ -31,7 +31,10 @@ def digest(*parts: Any) -> str:
 
 def code_digest(pipeline: Pipeline | None, detector: Detector) -> str:
     """Of the source of the core and of the pipeline's plugins, so that an edit never meets stale results."""
-    components = [detector, *([] if pipeline is None else [*pipeline.components(), pipeline.solver])]
+    components = [
+        detector,
+        *([] if pipeline is None else [*pipeline.components(), pipeline.solver, pipeline.refiner, pipeline.verifier]),
+    ]
     sources: list[Any] = []
     for package in sorted({type(component).__module__.partition(".")[0] for component in components} | {"desc3d"}):
         file = getattr(sys.modules.get(package), "__file__", None)

@@ -1,15 +1,28 @@
 """Clouds, neighbours, normals and poses."""
 
 from desc3d.geometry.arrays import Floats, Indices, Mask, Points
+from desc3d.geometry.attributes import Attribute, has_attribute
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
 from desc3d.geometry.free_space import NO_RANGE_IMAGE, RangeImage, clearance, free_space_violation, range_image
-from desc3d.geometry.icp import COARSE_VOXEL, Fit, coarse_surface, overlap_of, polish, refine, settle
+from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
+from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
 from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.overlap import stiffness
-from desc3d.geometry.poses import fit_pose, inverse, make_pose, move, pose_error, poses_from_moments, random_rotation
+from desc3d.geometry.overlap import denoised_eigenvalue, overlap_of
+from desc3d.geometry.poses import (
+    distinct_poses,
+    fit_pose,
+    inverse,
+    make_pose,
+    move,
+    pose_error,
+    poses_from_moments,
+    random_rotation,
+)
 from desc3d.geometry.scan import Patches, Scan
+from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface, evenly_spaced, fine_surface
 from desc3d.geometry.sensor import cube_pixel, fibonacci_directions, locate_sensor
+from desc3d.geometry.suppression import suppress, suppress_to_count
 from desc3d.geometry.surface import Surface, make_surface, nearest
 from desc3d.geometry.vectors import (
     SYMMETRIC,
@@ -35,8 +48,8 @@ __all__ = [
     "COARSE_VOXEL",
     "NO_RANGE_IMAGE",
     "SYMMETRIC",
+    "Attribute",
     "Cloud",
-    "Fit",
     "Floats",
     "Indices",
     "Mask",
@@ -44,6 +57,7 @@ __all__ = [
     "Patches",
     "Points",
     "RangeImage",
+    "Refinement",
     "Scan",
     "Surface",
     "Vector",
@@ -51,39 +65,48 @@ __all__ = [
     "add_products",
     "central_moments",
     "clearance",
+    "coarse_icp",
     "coarse_surface",
     "count_voxels",
     "cross",
     "cube_pixel",
+    "denoised_eigenvalue",
+    "distinct_poses",
     "dot",
+    "evaluate_poses",
+    "evenly_spaced",
     "extreme_axis",
     "fibonacci_directions",
+    "fine_surface",
     "fit_pose",
     "free_space_violation",
+    "has_attribute",
     "inverse",
     "locate_sensor",
     "make_pose",
     "make_surface",
     "move",
+    "mutual_rows",
     "nearest",
+    "nearest_rows",
     "overlap_of",
     "pair_radius",
     "pick_radius",
-    "polish",
+    "point_to_plane_icp",
     "pose_error",
     "poses_from_moments",
     "random_rotation",
     "range_image",
-    "refine",
     "representatives",
     "rotated",
     "row_of",
     "scaled",
-    "settle",
     "sorted_cells",
-    "stiffness",
+    "squared_distances",
     "sum_products",
     "sum_vectors",
+    "suppress",
+    "suppress_to_count",
     "tangent",
     "transformed",
     "voxel_centroids",

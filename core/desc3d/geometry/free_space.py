@@ -7,8 +7,8 @@ import numpy as np
 
 from desc3d.compute import kernel, launch
 from desc3d.geometry.arrays import Floats, Points
-from desc3d.geometry.icp import COARSE_VOXEL, coarse_surface
 from desc3d.geometry.scan import Scan
+from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface
 from desc3d.geometry.sensor import cube_pixel, locate_sensor
 from desc3d.geometry.vectors import Vector, add, dot, row_of, transformed
 
@@ -31,7 +31,7 @@ NO_RANGE_IMAGE = RangeImage(np.empty((0, _PIXELS, _PIXELS, 2), np.float32), np.z
 
 
 def range_image(scan: Scan) -> RangeImage:
-    return scan.derived("sight", _look_around)
+    return scan.derived(range_image, _render)
 
 
 def free_space_violation(source: Scan, target: Scan, poses: Points) -> Points:
@@ -45,51 +45,51 @@ def free_space_violation(source: Scan, target: Scan, poses: Points) -> Points:
 def count_violations(source: Scan, target: Scan, poses: Points) -> Points:
     """(H, 3): of a few of the source's points, those well before the target, well behind it, and in its view."""
     counts = np.zeros((len(poses), 3))
-    launch(_intrude, len(poses), coarse_surface(source).points, range_image(target), poses, counts, grain=16)
+    launch(_count_violations, len(poses), coarse_surface(source).points, range_image(target), poses, counts, grain=16)
     return counts
 
 
 @kernel
-def _intrude(first: int, last: int, points: Points, seen: RangeImage, poses: Points, counts: Points) -> None:
+def _count_violations(first: int, last: int, points: Points, image: RangeImage, poses: Points, counts: Points) -> None:
     for h in range(first, last):
         pose = poses[h]
         for i in range(0, len(points), len(points) // _PROBES + 1):
-            ahead, behind = clearance(seen, transformed(pose, row_of(points, i)))
+            ahead, behind = clearance(image, transformed(pose, row_of(points, i)))
             counts[h, 0] += ahead > 1.5
             counts[h, 1] += behind > 1.5
             counts[h, 2] += ahead > -1
 
 
-def _look_around(scan: Scan) -> RangeImage:
+def _render(scan: Scan) -> RangeImage:
     # The origin of the coordinates is no hint here, or moving a scan could change its pose.
     surface, stated = coarse_surface(scan), None if scan.cloud.viewpoint is None else scan.origin
     points, normals = (
         np.ascontiguousarray(each[:: len(each) // _LOCATING + 1]) for each in (surface.points, surface.normals)
     )
-    seen = RangeImage(
+    image = RangeImage(
         np.full((6, _PIXELS, _PIXELS, 2), [_UNSEEN, 0], np.float32),
         locate_sensor(points, normals.astype(np.float32), stated, stated=True),
     )
-    _draw(surface.points, seen)
-    return seen
+    _draw(surface.points, image)
+    return image
 
 
 @kernel
-def clearance(seen: RangeImage, place: Vector) -> tuple[float, float]:
-    """How many margins a place lies before all that the sensor saw there, and behind it all. NaN if it saw none."""
-    ray = add(place, (seen.sensor[0], seen.sensor[1], seen.sensor[2]), -1.0)
+def clearance(image: RangeImage, position: Vector) -> tuple[float, float]:
+    """How many margins a position lies before all that the sensor saw there, and behind it all. NaN if it saw none."""
+    ray = add(position, (image.sensor[0], image.sensor[1], image.sensor[2]), -1.0)
     face, row, column = cube_pixel(ray, _PIXELS)
-    length, near, far = math.sqrt(dot(ray, ray)), seen.ranges[face, row, column, 0], seen.ranges[face, row, column, 1]
+    length, near, far = math.sqrt(dot(ray, ray)), image.ranges[face, row, column, 0], image.ranges[face, row, column, 1]
     margin = _MARGIN + _MARGIN_OF_RANGE * length if near < _UNSEEN else math.nan
     return (near - length) / margin, (length - far) / margin
 
 
 @kernel
-def _draw(points: Points, seen: RangeImage) -> None:
+def _draw(points: Points, image: RangeImage) -> None:
     """Each point covers its voxel and a little more, so that no surface has holes."""
-    ranges = seen.ranges
+    ranges = image.ranges
     for i in range(len(points)):
-        ray = add(row_of(points, i), (seen.sensor[0], seen.sensor[1], seen.sensor[2]), -1.0)
+        ray = add(row_of(points, i), (image.sensor[0], image.sensor[1], image.sensor[2]), -1.0)
         face, row, column = cube_pixel(ray, _PIXELS)
         length, depth = math.sqrt(dot(ray, ray)), max(abs(ray[0]), abs(ray[1]), abs(ray[2]), 1e-9)
         half = int(min(0.9 * COARSE_VOXEL / depth * _PIXELS / 2 + 1, _WIDEST))

@@ -1,7 +1,9 @@
-"""Point-to-plane ICP, for one pose or for many at once."""
+"""Point-to-plane ICP, for one pose or for many at once. Lengths are in support radii."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -9,139 +11,96 @@ from scipy.spatial.transform import Rotation
 from desc3d.compute import kernel, launch
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
-from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest, with_normals
+from desc3d.geometry.scan_surfaces import coarse_surface, curvature_weighted
+from desc3d.geometry.surface import Surface, fit_normal, nearest
 from desc3d.geometry.vectors import add, cross, dot, row_of, scaled, transformed
 
-# In support radii: the voxel of a scan's outline, and the reach of its normals and searches.
-COARSE_VOXEL, _COARSE_RADIUS = 0.125, 0.3
-# The least reach among all of a scan's points, and how near a point must be to lie on a scan.
-_FINE_RADIUS, _TOUCHING = 0.14, 0.1
-_SAMPLE = 2000
 # Residuals this many times the typical one weigh a quarter.
-_SPREAD = 4.0
+_KERNEL_WIDTH = 4.0
+# Between coarse surfaces, voxelising alone leaves this residual.
+_COARSE_RESIDUAL = 0.02
 
 
-class Fit(NamedTuple):
-    """Of H poses: the (H, 4, 4) `poses`, the (H,) `noise` along the normals, and their (H, 6) `stiffness`.
+@dataclass(frozen=True)
+class Refinement:
+    """(H, 4, 4) `poses`, their (H,) robust RMS point-to-plane `residuals`, and (H, 6, 6) `information` matrices.
 
-    That is how firmly the shared surfaces resist each of six motions, the easiest first: about 0 if they can slide
-    or spin, and for the first at most 1/3.
+    Each matrix is the mean Gauss-Newton Hessian of a point, for a rotation and then a translation in the target's
+    frame. The rotation is about the overlap's centroid, and is multiplied by its RMS radius, so that both are lengths.
+    Indexing takes rows, and `+` concatenates.
     """
 
     poses: Points
-    noise: Points
-    stiffness: Points
+    residuals: Points
+    information: Points
 
-    def rows(self, rows: Indices) -> "Fit":
-        return Fit(self.poses[rows], self.noise[rows], self.stiffness[rows])
+    @cached_property
+    def eigenvalues(self) -> Points:
+        """(H, 6), ascending. The first is about 0 if the surfaces can slide or spin, and is at most 1/3."""
+        return np.asarray(np.linalg.eigvalsh(self.information).clip(0))
+
+    def __len__(self) -> int:
+        return len(self.poses)
+
+    def __getitem__(self, rows: Any) -> "Refinement":
+        return Refinement(self.poses[rows], self.residuals[rows], self.information[rows])
+
+    def __add__(self, other: "Refinement") -> "Refinement":
+        return Refinement(
+            np.concatenate([self.poses, other.poses]),
+            np.concatenate([self.residuals, other.residuals]),
+            np.concatenate([self.information, other.information]),
+        )
 
 
-def _icp(
+def coarse_icp(source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
+    """`point_to_plane_icp` between the scans' coarse surfaces."""
+    points, surface = curvature_weighted(source), coarse_surface(target)
+    return point_to_plane_icp(points, surface, poses, sample, iterations, 0.005, 0.002, _COARSE_RESIDUAL)
+
+
+def evaluate_poses(source: Scan, target: Scan, poses: Points) -> Refinement:
+    """(H, 4, 4) poses as they are, with the residuals and information that `coarse_icp` would find there."""
+    points, surface = curvature_weighted(source), coarse_surface(target)
+    # Infinite damping takes no step, while the robust weights still narrow.
+    return point_to_plane_icp(points, surface, poses, 700, 3, 0.0, math.inf, _COARSE_RESIDUAL)
+
+
+def point_to_plane_icp(
     points: Points,
     surface: Surface,
     poses: Points,
     sample: int,
     iterations: int,
-    settled: float,
+    least_step: float,
     damping: float,
-    quietest: float,
-) -> Fit:
+    least_residual: float,
+) -> Refinement:
     """Move `sample` of the (N, 3) points that are near the surface onto it, from each of the (H, 4, 4) poses.
 
-    The worse a point fits its plane, the less it weighs. A pose stops once its step is shorter than `settled`.
-    Motions less stiff than `damping` are held back, and the noise is taken to be at least `quietest`.
+    The robust kernel narrows with the residual, down to `least_residual`. A pose stops once its step is shorter than
+    `least_step`. `damping` holds back the motions whose Hessian eigenvalue is smaller than it.
     """
-    poses, count = poses.copy(), len(poses)
+    poses, count = np.array(poses, np.float64, order="C"), len(poses)
     rows, frames = np.full((count, sample), -1, np.int64), np.zeros((count, 4))
     launch(_near_rows, count, points, surface, poses, rows, frames, grain=2)
-    noise, hessians, moving = np.full(count, surface.reach / 2 / _SPREAD), np.zeros((count, 6, 6)), np.arange(count)
+    residuals, hessians = np.full(count, surface.radius / 2 / _KERNEL_WIDTH), np.zeros((count, 6, 6))
+    moving = np.arange(count)
     for _ in range(iterations):
         sums = np.zeros((len(moving), 7, 7))
-        launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, noise, sums, grain=2)
-        hessians[moving] = sums[:, :6, :6]
-        noise[moving] = np.clip(np.sqrt(sums[:, 6, 6]), np.maximum(noise[moving] / 3, quietest), noise[moving])
+        launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, residuals, sums, grain=2)
+        hessians[moving], before = sums[:, :6, :6], residuals[moving]
+        residuals[moving] = np.clip(np.sqrt(sums[:, 6, 6]), np.maximum(before / 3, least_residual), before)
+        if math.isinf(damping):
+            continue
         steps = np.linalg.solve(sums[:, :6, :6] + damping * np.eye(6), sums[:, :6, 6:])[..., 0]
         centres, change = frames[moving, :3], np.tile(np.eye(4), (len(moving), 1, 1))
         change[:, :3, :3] = Rotation.from_rotvec(steps[:, :3] / frames[moving, 3:]).as_matrix()
         change[:, :3, 3] = centres + steps[:, 3:] - np.einsum("hij,hj->hi", change[:, :3, :3], centres)
         poses[moving] = change @ poses[moving]
-        if not len(moving := moving[np.linalg.norm(steps, axis=1) > settled]):
+        if not len(moving := moving[np.linalg.norm(steps, axis=1) > least_step]):
             break
-    return Fit(poses, noise, np.linalg.eigvalsh(hessians).clip(0))
-
-
-def coarse_surface(scan: Scan) -> Surface:
-    """The scan thinned to a few thousand points, with all normals."""
-    return scan.derived(
-        "outline", lambda own: with_normals(make_surface(own.downsampled(COARSE_VOXEL), _COARSE_RADIUS))
-    )
-
-
-def settle(source: Scan, target: Scan, poses: Points, sample: int = 300, iterations: int = 6) -> Fit:
-    """(H, 4, 4) rough poses between two scans' own units, after ICP on their outlines."""
-    grips = source.derived("grips", _grips)
-    return _icp(grips, coarse_surface(target), poses, sample, iterations, settled=0.005, damping=0.002, quietest=0.02)
-
-
-def _grips(scan: Scan) -> Points:
-    """The outline's points, with the most bent ones four times over. Planes alone would not hold a pose."""
-    surface = coarse_surface(scan)
-    return np.repeat(
-        surface.points, np.where(surface.variation > np.sort(surface.variation)[-len(surface.variation) // 4], 4, 1), 0
-    )
-
-
-def polish(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
-    """A settled pose after ICP at the scans' full density, down to their noise, and its least stiffness."""
-    points = _spread(source, 8 * _SAMPLE)
-    # With less damping, a pose creeps along nearly bare planes.
-    fit = _icp(points, _fine(target), pose[None], _SAMPLE, 12, settled=5e-4, damping=3e-3, quietest=0.002)
-    return fit.poses[0], float(fit.stiffness[0, 0])
-
-
-def refine(source: Scan, target: Scan, pose: Points) -> tuple[Points, float]:
-    """A rough pose between two scans' own units, settled and polished."""
-    return polish(source, target, settle(source, target, pose[None], 800, 20).poses[0])
-
-
-def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
-    """The share of the source that the pose puts on the target."""
-    return float(np.isfinite(distances_to(target, _spread(source, _SAMPLE // 2), pose)).mean())
-
-
-def distances_to(target: Scan, points: Points, pose: Points) -> Points:
-    """(N,): how far the pose puts each point off the target's surface. NaN if it does not lie on the target."""
-    return _gaps(points, _fine(target), pose, _TOUCHING)
-
-
-def share_among_threads(scan: Scan) -> None:
-    """Fit the normals that ICP would otherwise fit as it meets them."""
-    with_normals(_fine(scan))
-
-
-def _fine(scan: Scan) -> Surface:
-    def make(own: Scan) -> Surface:  # a normal needs as many neighbours as in the outline
-        reach = _COARSE_RADIUS * math.sqrt(len(coarse_surface(own).points) / len(own.points))
-        return make_surface(own.points, max(reach, _FINE_RADIUS))
-
-    return scan.derived("fine", make)
-
-
-def _spread(scan: Scan, most: int) -> Points:
-    return np.ascontiguousarray(scan.points[:: -(-len(scan.points) // most)])
-
-
-@kernel
-def _gaps(points: Points, surface: Surface, pose: Points, reach: float) -> Points:
-    gaps = np.full(len(points), np.nan)
-    for i in range(len(points)):
-        place = transformed(pose, row_of(points, i))
-        partner = nearest(surface, place, reach)
-        if partner >= 0:
-            if surface.variation[partner] < 0:
-                fit_normal(surface, partner)
-            gaps[i] = abs(dot(add(row_of(surface.points, partner), place, -1.0), row_of(surface.normals, partner)))
-    return gaps
+    return Refinement(poses, residuals, hessians)
 
 
 @kernel
@@ -150,7 +109,7 @@ def _near_rows(
 ) -> None:
     """For each pose, points that land near the surface, and their centroid and extent there.
 
-    About that centroid and in units of that extent, turning and shifting are comparable.
+    About that centroid and in units of that extent, rotation and translation are comparable.
     """
     count, golden = len(points), int(0.618 * len(points)) + 1
     while math.gcd(golden, count) > 1:
@@ -159,15 +118,15 @@ def _near_rows(
         pose, found, sums, squares = poses[h], 0, (0.0, 0.0, 0.0), 0.0
         for step in range(count):
             i = step * golden % count  # spread evenly, wherever it stops
-            place = transformed(pose, row_of(points, i))
-            if nearest(surface, place, surface.reach) >= 0:
-                rows[h, found], sums, squares = i, add(sums, place, 1.0), squares + dot(place, place)
+            position = transformed(pose, row_of(points, i))
+            if nearest(surface, position, surface.radius) >= 0:
+                rows[h, found], sums, squares = i, add(sums, position, 1.0), squares + dot(position, position)
                 found += 1
                 if found == rows.shape[1]:
                     break
         centre = scaled(sums, 1 / max(found, 1))
         frames[h, 0], frames[h, 1], frames[h, 2] = centre
-        frames[h, 3] = math.sqrt(max(squares / max(found, 1) - dot(centre, centre), surface.reach**2))
+        frames[h, 3] = math.sqrt(max(squares / max(found, 1) - dot(centre, centre), surface.radius**2))
 
 
 @kernel
@@ -180,7 +139,7 @@ def _normal_equations(
     poses: Points,
     rows: Indices,
     frames: Points,
-    noise: Points,
+    residuals: Points,
     sums: Points,
 ) -> None:
     """The weighted mean of v v^T, where v is a point's Jacobian followed by its residual."""
@@ -191,17 +150,19 @@ def _normal_equations(
         for i in rows[h]:
             if i < 0:
                 break
-            place = transformed(pose, row_of(points, i))
-            partner = nearest(surface, place, surface.reach)
+            position = transformed(pose, row_of(points, i))
+            partner = nearest(surface, position, surface.radius)
             if partner < 0:
                 continue
             if surface.variation[partner] < 0:
                 fit_normal(surface, partner)
-            normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), place, -1.0)
+            normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), position, -1.0)
             residual = dot(offset, normal)
             # Beyond a scan's rim the partner lies to one side, and its plane says little.
-            root = (1 - dot(offset, offset) / surface.reach**2) / (1 + (residual / (_SPREAD * noise[h])) ** 2)
-            lever = scaled(cross(add(place, centre, -1.0), normal), root / extent)
+            root = (1 - dot(offset, offset) / surface.radius**2) / (
+                1 + (residual / (_KERNEL_WIDTH * residuals[h])) ** 2
+            )
+            lever = scaled(cross(add(position, centre, -1.0), normal), root / extent)
             terms[0, used], terms[1, used], terms[2, used] = lever
             terms[3, used], terms[4, used], terms[5, used] = scaled(normal, root)
             terms[6, used], total, used = root * residual, total + root * root * dot(normal, normal), used + 1

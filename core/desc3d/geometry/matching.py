@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from desc3d.compute import argmin, matmul
-from desc3d.geometry import Floats, Indices
+from desc3d.compute import argmin, exact_matmul
+from desc3d.geometry.arrays import Floats, Indices
 from desc3d.threads import parallel_map, thread_count
 
 # The rows and columns of distances held at a time: on a CPU, what fits its cache.
@@ -20,13 +20,13 @@ _STEPS, _FAR = (64, 256), 1e15
 class Nearest(NamedTuple):
     """For K rows, the `partners` among L others at the least squared `distances`. For those L, the `closest` distance.
 
-    `crowds` is (K,): the log of the sum of exp(-squared distance) over all L.
+    `log_sums` is (K,): the log of the sum of exp(-squared distance) over all L.
     """
 
     partners: Tensor
     distances: Tensor
     closest: Tensor
-    crowds: Tensor
+    log_sums: Tensor
 
 
 def squared_distances(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -48,8 +48,8 @@ def _factors(ours: Tensor, theirs: Tensor, steps: tuple[int, int] = (1, 1)) -> t
     )
 
 
-def nearest_rows(ours: Tensor, theirs: Tensor, crowds: bool = False) -> Nearest:
-    """In bounded memory. It fills in either `closest` or, if asked, `crowds`. Of equals, the first is the nearest."""
+def nearest_rows(ours: Tensor, theirs: Tensor, log_sums: bool = False) -> Nearest:
+    """In bounded memory. It fills in either `closest` or, if asked, `log_sums`. Of equals, the first is the nearest."""
     (left, right), (height, width) = _factors(ours, theirs, _STEPS), _TILE if ours.is_cpu else _GPU_TILE
     # Results go into place at once. Small tensors kept between the large ones would fragment the heap without bound.
     partners, sums = ours.new_zeros(len(left), dtype=torch.int64), ours.new_zeros(len(left))
@@ -59,12 +59,12 @@ def nearest_rows(ours: Tensor, theirs: Tensor, crowds: bool = False) -> Nearest:
         closest = ours.new_full((len(right),), torch.inf)
         for rows in (slice(start, start + height) for start in own):
             for columns in (slice(start, start + width) for start in range(0, len(right), width)):
-                table = matmul(left[rows], right[columns].T)
+                table = exact_matmul(left[rows], right[columns].T)
                 found = argmin(table)
                 least = table.gather(1, found[:, None])[:, 0]
                 partners[rows] = torch.where(least < distances[rows], found + columns.start, partners[rows])
                 distances[rows] = torch.minimum(least, distances[rows])
-                if crowds:  # the ceiling keeps exp from numbers so small that they are slow
+                if log_sums:  # the ceiling keeps exp from numbers so small that they are slow
                     sums[rows] += table.clamp_(max=60).neg_().exp_().sum(1)
                 else:
                     closest[columns] = torch.minimum(closest[columns], table.amin(0))
@@ -87,4 +87,4 @@ def mutual_rows(ours: Floats, theirs: Floats, device: torch.device) -> Indices:
     first = torch.full_like(closest, len(ours), dtype=torch.int64).scatter_reduce(0, partner[rows], rows, "amin")
     rows = rows[first[partner[rows]] == rows]
     mutual: Indices = torch.stack([rows, partner[rows]], 1).cpu().numpy()
-    return mutual[np.argsort(np.linalg.norm(ours[mutual[:, 0]] - theirs[mutual[:, 1]], axis=1), kind="stable")]
+    return mutual.take(np.argsort(np.linalg.norm(ours[mutual[:, 0]] - theirs[mutual[:, 1]], axis=1), kind="stable"), 0)

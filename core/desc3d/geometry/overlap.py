@@ -1,17 +1,29 @@
-"""Where a pose makes two scans touch, and how firmly that holds them. Lengths are in support radii."""
+"""Where a pose makes two scans overlap, and how well that constrains it. Lengths are in support radii."""
 
 import numpy as np
 
 from desc3d.compute import kernel
 from desc3d.geometry.arrays import Indices, Points
-from desc3d.geometry.icp import COARSE_VOXEL, coarse_surface
 from desc3d.geometry.poses import move
 from desc3d.geometry.scan import Scan
-from desc3d.geometry.surface import Surface, nearest
-from desc3d.geometry.vectors import row_of, transformed
+from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface, evenly_spaced, fine_surface
+from desc3d.geometry.surface import Surface, fit_normal, nearest
+from desc3d.geometry.vectors import add, dot, row_of, transformed
 
 _PROBES = 1500
 _CHANCE = 0.5
+# How near a point must be to lie on a scan's fine surface.
+_ON_SURFACE = 0.1
+
+
+def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
+    """The share of the source that the pose puts on the target."""
+    return float(np.isfinite(distances_to(target, evenly_spaced(source, 1000), pose)).mean())
+
+
+def distances_to(target: Scan, points: Points, pose: Points) -> Points:
+    """(N,): how far the pose puts each point off the target's surface. NaN if it does not lie on the target."""
+    return _gaps(points, fine_surface(target), pose, _ON_SURFACE)
 
 
 def overlapping(source: Scan, target: Scan, pose: Points) -> tuple[Points, Points, Points]:
@@ -33,16 +45,16 @@ def count_overlapping(source: Scan, target: Scan, pose: Points) -> int:
 
 
 def information_matrix(levers: Points, own: Points, other: Points) -> Points:
-    """(6, 6): the squared gaps that a small turn and shift open along the normals, summed over the points.
+    """(6, 6): the squared gaps that a small rotation and translation open along the normals, summed over the points.
 
-    It is the product of both scans' normals, so that their noise holds nothing.
+    It is the product of both scans' normals, so that their noise cancels.
     """
     one, two = (np.hstack([np.cross(levers, normals), normals]) for normals in (own, other))
     return np.asarray(one.T @ two + two.T @ one) / 2
 
 
-def stiffness(source: Scan, target: Scan, pose: Points) -> float:
-    """As ICP's least stiffness, but from the `information_matrix`."""
+def denoised_eigenvalue(source: Scan, target: Scan, pose: Points) -> float:
+    """As ICP's smallest Hessian eigenvalue, but from the `information_matrix`, which noise does not inflate."""
     levers, own, other = overlapping(source, target, pose)
     if len(levers) < 6:
         return 0.0
@@ -62,3 +74,16 @@ def _overlapping(ours: Surface, theirs: Surface, pose: Points) -> Indices:
         )
         count += pairs[count, 1] >= 0
     return pairs[:count]
+
+
+@kernel
+def _gaps(points: Points, surface: Surface, pose: Points, radius: float) -> Points:
+    gaps = np.full(len(points), np.nan)
+    for i in range(len(points)):
+        position = transformed(pose, row_of(points, i))
+        partner = nearest(surface, position, radius)
+        if partner >= 0:
+            if surface.variation[partner] < 0:
+                fit_normal(surface, partner)
+            gaps[i] = abs(dot(add(row_of(surface.points, partner), position, -1.0), row_of(surface.normals, partner)))
+    return gaps

@@ -1,10 +1,12 @@
 """Rigid poses: (4, 4) float64 matrices that act on column vectors."""
 
+import math
+
 import numpy as np
 
 from desc3d.compute import kernel, launch
 from desc3d.errors import InputError
-from desc3d.geometry.arrays import Points
+from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.vectors import row_of, transformed
 
 
@@ -68,3 +70,26 @@ def pose_error(estimate: Points, truth: Points, at: Points) -> tuple[float, floa
     cosine = (np.trace(estimate[:3, :3].T @ truth[:3, :3]) - 1) / 2
     distance = np.linalg.norm(move(at, estimate) - move(at, truth))
     return float(np.degrees(np.arccos(np.clip(cosine, -1, 1)))), float(distance)
+
+
+def distinct_poses(poses: Points, points: Points, distance: float) -> Indices:
+    """The rows of those (H, 4, 4) poses that put the points, on average, this far from where any earlier one does."""
+    centre = np.median(points[:: len(points) // 200 + 1], axis=0)
+    extent = np.median(np.linalg.norm(points[:: len(points) // 200 + 1] - centre, axis=1)) / math.sqrt(3)
+    embedded = np.hstack([poses[:, :3] @ np.append(centre, 1), extent * poses[:, :3, :3].reshape(-1, 9)])
+    return _far_from_earlier(embedded, distance)
+
+
+@kernel
+def _far_from_earlier(embedded: Points, distance: float) -> Indices:
+    kept, count = np.empty(len(embedded), np.int64), 0
+    for row in range(len(embedded)):
+        least = math.inf
+        for earlier in kept[:count]:
+            square = 0.0
+            for axis in range(embedded.shape[1]):
+                square += (embedded[row, axis] - embedded[earlier, axis]) ** 2
+            least = min(least, square)
+        kept[count] = row
+        count += least > distance**2
+    return kept[:count]

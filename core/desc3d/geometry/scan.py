@@ -10,11 +10,14 @@ import torch
 from scipy.spatial import KDTree
 
 from desc3d.geometry.arrays import Floats, Indices, Points
+from desc3d.geometry.attributes import Attribute, attribute_of, voxel_means
+from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.normals import estimate_normals, signs_from
+from desc3d.geometry.poses import make_pose, move
 from desc3d.geometry.sensor import locate_sensor
-from desc3d.geometry.voxels import Frame, middle, principal_frame, voxel_downsample, voxel_keys, without_duplicates
+from desc3d.geometry.voxels import Frame, distinct_rows, middle, principal_frame, voxel_downsample, voxel_keys
 
 Derived = TypeVar("Derived")
 
@@ -31,12 +34,14 @@ class Scan:
     def __init__(self, cloud: Cloud | Points, radius: float, voxel: float) -> None:
         self.cloud = cloud if isinstance(cloud, Cloud) else Cloud(cloud)
         self.radius = radius
-        points = without_duplicates(self.cloud.points)
+        points = self.cloud.points[distinct_rows(self.cloud.points)]
         self.centre = middle(points)
         local = self.to_local(points)
+        self._voxel = 0.0
         if voxel:
             centroids, counts = voxel_downsample(local, voxel, principal_frame(local))
-            local = centroids if np.square(counts).sum() > _CROWDED * len(local) else local
+            if np.square(counts).sum() > _CROWDED * len(local):
+                local, self._voxel = centroids, voxel
         self.grid = Grid(local)
         self.points = self.grid.points
         self._derived: dict[Hashable, Any] = {}
@@ -46,6 +51,32 @@ class Scan:
 
     def to_cloud(self, points: Points) -> Points:
         return np.asarray(points * self.radius + self.centre)
+
+    def pose_between_clouds(self, target: "Scan", pose: Points) -> Points:
+        """A pose from this scan's units to the target's, in their clouds' coordinates."""
+        return make_pose(pose[:3, :3], target.to_cloud(pose[:3, 3]) - pose[:3, :3] @ self.centre)
+
+    def pose_between_scans(self, target: "Scan", pose: Points) -> Points:
+        """A pose from this scan's cloud to the target's, in the scans' own units."""
+        return make_pose(pose[:3, :3], target.to_local(move(self.centre, pose)))
+
+    def attribute(self, name: Attribute) -> Floats | None:
+        """The cloud's own values, averaged over each point's voxel, or None if it has none.
+
+        "colour" is (N, 3) in [0, 1], "intensity" is (N,) on the sensor's scale, and "normals" are (N, 3) of unit
+        length, or zero where the cloud's are missing. Unlike `normals`, they are not estimated.
+        """
+        return self.derived(("attribute", name), lambda scan: scan._attribute(name))
+
+    def _attribute(self, name: Attribute) -> Floats | None:
+        if (values := attribute_of(self.cloud, name)) is None:
+            return None
+        points = self.cloud.points[rows := distinct_rows(self.cloud.points)]
+        local, values = self.to_local(points), values[rows]
+        if self._voxel:  # finding each point's voxel again spares every other scan the memory
+            voxels = sorted_cells(voxel_keys(local, self._voxel, principal_frame(local)))[1]
+            values = voxel_means(values, voxels, directions=name == "normals")
+        return np.nan_to_num(values[self.grid.order]).astype(np.float32)
 
     @property
     def origin(self) -> Points:
@@ -92,7 +123,7 @@ class Scan:
 
     def downsampled(self, voxel: float) -> Points:
         """The centroids of its points in voxels of this size, in radii. They are the same in any pose."""
-        return self.derived(("thinned", voxel), lambda scan: voxel_downsample(scan.points, voxel, scan._frame)[0])
+        return self.derived(("downsampled", voxel), lambda scan: voxel_downsample(scan.points, voxel, scan._frame)[0])
 
     def derived(self, key: Hashable, make: Callable[["Scan"], Derived]) -> Derived:
         """Something that a stage works out from the points once, and finds again under `key`."""

@@ -16,7 +16,7 @@ _RUN = 16
 
 
 class Surface(NamedTuple):
-    """(N, 3) `points` in hashed cells. Their `normals`, of any sign, are fitted within `reach` when first needed.
+    """(N, 3) `points` in hashed cells. Their `normals`, of any sign, are fitted within `radius` when first needed.
 
     `variation` is the share of the neighbours' scatter that lies along the normal: 0 on a plane, and at most 1/3. It is
     negative until a normal has been fitted. With too few neighbours, both are 0.
@@ -30,18 +30,18 @@ class Surface(NamedTuple):
     table: Indices
     firsts: Indices
     cell: float
-    reach: float
+    radius: float
 
 
-def make_surface(points: Points, reach: float) -> Surface:
-    """For searches up to about `reach`."""
-    cell = 2.0 * reach
+def make_surface(points: Points, radius: float) -> Surface:
+    """For searches up to about `radius`."""
+    cell = 2.0 * radius
     cells, table, count = number_cells(cell_keys(points, cell), len(points) // 4)
     rows, firsts = grouped(cells, count, np.arange(len(points)))
     normals, variation = np.zeros((len(points), 3)), np.full(len(points), -1.0)
     points, columns = points.take(rows, 0), np.zeros((3, len(points) + _RUN), np.float32)
     columns[:, :-_RUN] = points.T
-    return Surface(points, columns, normals, variation, rows, table, firsts, cell, float(reach))
+    return Surface(points, columns, normals, variation, rows, table, firsts, cell, float(radius))
 
 
 def with_normals(surface: Surface) -> Surface:
@@ -61,11 +61,11 @@ def _block(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vecto
 
 
 @kernel
-def nearest(surface: Surface, place: Vector, reach: float) -> int:
-    """The row of the nearest point within `reach`, which is at most the surface's own, or -1."""
+def nearest(surface: Surface, place: Vector, radius: float) -> int:
+    """The row of the nearest point within `radius`, which is at most the surface's own, or -1."""
     key, steps, gaps = _block(place, surface.cell)
     points, table, firsts = surface.points, surface.table, surface.firsts
-    best, least = -1, reach * reach
+    best, least = -1, radius * radius
     for corner in range(8):
         i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
         if i * gaps[0] + j * gaps[1] + k * gaps[2] < least:
@@ -80,7 +80,7 @@ def nearest(surface: Surface, place: Vector, reach: float) -> int:
 
 @kernel
 def fit_normal(surface: Surface, own: int) -> None:
-    columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.reach**2
+    columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.radius**2
     key, steps, gaps = _block(row_of(surface.points, own), surface.cell)
     zero: Any = np.float32(0)  # sums in float32 fill twice as many lanes
     one, inverse = np.float32(1), np.float32(1 / limit)

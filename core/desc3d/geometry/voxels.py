@@ -114,8 +114,8 @@ def middle(points: Points) -> Points:
     return np.array([median(column) for column in points.T])
 
 
-def without_duplicates(points: Points) -> Points:
-    """The points with only one copy of a point that makes up an eighth of them, as a scanner's (0, 0, 0) may."""
+def distinct_rows(points: Points) -> Indices | slice:
+    """All rows, but only one copy of a point that makes up an eighth of them, as a scanner's (0, 0, 0) may."""
     probes = points[np.random.default_rng(0).integers(len(points), size=_PROBES)]
     copies = (
         (probes[:, None, 0] == probes[:, 0])
@@ -123,9 +123,9 @@ def without_duplicates(points: Points) -> Points:
         & (probes[:, None, 2] == probes[:, 2])
     )
     if len(points) < _PROBES or copies.sum(1).max() < _PROBES // 8:
-        return points
-    pile = probes[copies.sum(1).argmax()]
-    return np.vstack([points[(points != pile).any(1)], pile])
+        return slice(None)
+    differs = (points != probes[copies.sum(1).argmax()]).any(1)
+    return np.append(np.flatnonzero(differs), differs.argmin())
 
 
 def principal_frame(points: Points) -> Frame:
@@ -210,7 +210,7 @@ def _natural_voxel(cloud: Cloud) -> float:
 
 def voxel_for(points: Points, count: float, most: float) -> float:
     """The voxel size that leaves about `count` points, but at most this share of them. 0 if all are at one place."""
-    points = without_duplicates(points)
+    points = points[distinct_rows(points)]
     if len(points) > max(_SAMPLE, 8 * count):
         points = points[np.random.default_rng(0).choice(len(points), int(max(_SAMPLE, 8 * count)), replace=False)]
     points = in_frame(points, middle(points), np.eye(3))

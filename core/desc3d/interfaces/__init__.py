@@ -3,39 +3,29 @@
 from desc3d.errors import FormatError, InputError, MismatchError
 from desc3d.interfaces.batch import Batch, Needs
 from desc3d.interfaces.component import Component, Group, Settings, Stage
+from desc3d.interfaces.correspondences import TOLERANCE, FeaturePair, Level, Matches, ScanFeatures
 from desc3d.interfaces.datasets import Dataset, Importer, Pair, Scene
 from desc3d.interfaces.detectors import Detector, Ranking, Scorer
 from desc3d.interfaces.formats import Format
-from desc3d.interfaces.looks import (
-    AMBIGUOUS,
-    NO_OVERLAP,
-    NO_POSE,
-    SLIDING,
-    TOLERANCE,
-    Described,
-    Look,
-    Matches,
-    Pass,
-    Verdict,
-)
 from desc3d.interfaces.orienter import Orienter
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
-from desc3d.interfaces.solvers import LearnedSolver, Solver
+from desc3d.interfaces.problem import SAME_POSE, SUCCESS, Problem, Status, Verification
+from desc3d.interfaces.refiners import Refiner
+from desc3d.interfaces.solvers import Solver
 from desc3d.interfaces.stages import Decoder, Encoder, Head, Loss, Pooler, Representation
+from desc3d.interfaces.verifiers import LearnedVerifier, Verifier
 
 __all__ = [
-    "AMBIGUOUS",
-    "NO_OVERLAP",
-    "NO_POSE",
-    "SLIDING",
+    "SAME_POSE",
+    "SUCCESS",
     "TOLERANCE",
     "Batch",
     "Component",
     "Dataset",
     "Decoder",
-    "Described",
     "Detector",
     "Encoder",
+    "FeaturePair",
     "Flow",
     "Format",
     "FormatError",
@@ -44,24 +34,28 @@ __all__ = [
     "Importer",
     "InputError",
     "Layout",
-    "LearnedSolver",
-    "Look",
+    "LearnedVerifier",
+    "Level",
     "Loss",
     "Matches",
     "MismatchError",
     "Needs",
     "Orienter",
     "Pair",
-    "Pass",
     "Pooler",
     "Port",
+    "Problem",
     "Ranking",
+    "Refiner",
     "Representation",
+    "ScanFeatures",
     "Scene",
     "Scorer",
     "Settings",
     "Solver",
     "Stage",
-    "Verdict",
+    "Status",
+    "Verification",
+    "Verifier",
     "Wiring",
 ]

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_
 from torch import Tensor, nn
 
 from desc3d.errors import MismatchError
+from desc3d.geometry import Attribute
 from desc3d.interfaces.batch import Batch
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
 
@@ -39,6 +40,10 @@ class Component:
     brings: ClassVar[tuple[str, ...]] = ()
     # Modules that it imports when it runs, and that its distribution does not install by default.
     requires: ClassVar[tuple[str, ...]] = ()
+    # What it needs the scans' points to have. It reads them by `scan.attribute(name)`.
+    attributes: ClassVar[tuple[Attribute, ...]] = ()
+    # The methods that subclasses must implement.
+    required: ClassVar[tuple[str, ...]] = ()
     # Parameters with which it runs in milliseconds, for tests.
     tiny: ClassVar[Mapping[str, Any]] = {}
     config: Any
@@ -47,6 +52,15 @@ class Component:
     def absent(cls) -> list[str]:
         """Those of the modules that it `requires` which are not installed."""
         return [module for module in cls.requires if find_spec(module) is None]
+
+    @classmethod
+    def missing_methods(cls) -> list[str]:
+        """Those that a base class requires and it lacks."""
+        missing, below = [], set[str]()
+        for base in cls.__mro__:
+            missing += [name for name in vars(base).get("required", ()) if name not in below]
+            below |= vars(base).keys()
+        return missing
 
     @classmethod
     def role(cls) -> Hashable:
@@ -91,6 +105,12 @@ class Stage(Component, nn.Module):
         """The port of its main input."""
         assert self.wiring.given is not None
         return self.wiring.given
+
+    @classmethod
+    def missing_methods(cls) -> list[str]:
+        """A stage that replaces its kind's `wire` or `run` need not have the method which that would call."""
+        own = {name for base in cls.__mro__ if not base.__module__.startswith("desc3d.") for name in vars(base)}
+        return [name for name in super().missing_methods() if {"gives": "wire", "forward": "run"}.get(name) not in own]
 
     @classmethod
     def wire(cls, config: Any, flow: Flow) -> Wiring:

@@ -46,6 +46,7 @@ class Dataset(Component):
     """A sequence of scenes. One that reads files `recognises` its layout; a `generated` one has no path."""
 
     kind = "dataset"
+    required: ClassVar[tuple[str, ...]] = ("__len__", "__getitem__")
     generated: ClassVar[bool] = False
     # Of the datasets that recognise a path, the one with the highest priority opens it.
     priority: ClassVar[int] = 0
@@ -72,6 +73,7 @@ class Importer(Component):
     """Reads another program's checkpoint as the weights of the preset named in `pipeline`."""
 
     kind = "importer"
+    required: ClassVar[tuple[str, ...]] = ("recognises", "weights")
     pipeline: ClassVar[str]
 
     @classmethod

@@ -1,17 +1,14 @@
 """Detectors, which choose keypoints."""
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
-from scipy.spatial import KDTree
 
 from desc3d.compute import kernel_device
-from desc3d.geometry import Floats, Indices, Points, Scan, representatives
+from desc3d.geometry import Floats, Indices, Points, Scan, representatives, suppress, suppress_to_count
 from desc3d.interfaces.component import Component
 
 # Up to this many points, all are candidates. A larger cloud has one in each voxel of this size, in support radii.
@@ -19,46 +16,28 @@ _FEW = 4096
 _CANDIDATE_VOXEL = 1 / 12
 # Without a count, keypoints are this many radii apart: UKPGAN's 0.1 on objects.
 _SPACING = 0.385
-# With one, this share of the side of the square that each would have to itself. That gives about UKPGAN's two
-# settings, for a dozen on an object and for 250 in a room.
-_SPACING_OF_SHARE = 0.3
-_AREA_VOXEL = 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """Candidates, best first: their (C,) `rows` in the cloud, (C, 3) `places` in support radii, and (C,) `scores`."""
+    """Candidates, best first: (C,) `rows` in the cloud, (C, 3) `positions` in support radii, and (C,) `scores`."""
 
     rows: Indices
-    places: Points
+    positions: Points
     scores: Points
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: Any) -> "Ranking":
-        return Ranking(self.rows[which], self.places[which], self.scores[which])
-
-    def suppressed(self, spacing: float, count: int | None = None) -> "Ranking":
-        """Greedy non-maximum suppression: each one kept removes those within `spacing`, inclusive."""
-        removed, kept = np.zeros(len(self), np.bool_), list[int]()
-        for candidate in range(len(self)):
-            if len(kept) == count:
-                break
-            if not removed[candidate]:
-                kept.append(candidate)
-                removed[self._tree.query_ball_point(self.places[candidate], spacing)] = True
-        return self[np.array(kept, np.int64)]
-
-    @cached_property
-    def _tree(self) -> Any:
-        return KDTree(self.places, balanced_tree=False)
+        return Ranking(self.rows[which], self.positions[which], self.scores[which])
 
 
 class Detector(Component):
     """Chooses keypoints among (N, 3) points, whose support radius is `radius`. Implement `select`."""
 
     kind = "detector"
+    required: ClassVar[tuple[str, ...]] = ("select",)
     # The score above which a point is a keypoint, for a detector that can decide how many there are.
     threshold: ClassVar[float | None] = None
     # The pipeline that names it or, if there is none, the device that its caller asked for.
@@ -107,13 +86,15 @@ class Detector(Component):
 class Scorer(Detector):
     """A detector that scores candidates and keeps the best that are far enough apart. Implement `score`."""
 
+    required: ClassVar[tuple[str, ...]] = ("score",)
+
     class Config(Detector.Config):
         spacing: Annotated[float, Field(ge=0)] | Literal["auto"] = Field(
             "auto", description="the least distance between keypoints, in support radii; auto suits their number"
         )
 
-    def score(self, scan: Scan, places: Floats) -> Points:
-        """(C,) finite scores, higher is better, for (C, 3) places in the scan's units."""
+    def score(self, scan: Scan, positions: Floats) -> Points:
+        """(C,) finite scores, higher is better, for (C, 3) positions in the scan's units."""
         raise NotImplementedError
 
     @property
@@ -126,24 +107,18 @@ class Scorer(Detector):
 
     def rank(self, points: Points, count: int, radius: float, rng: np.random.Generator) -> Ranking:
         scan = Scan(points, radius, self.voxel)
-        rows, places = np.arange(len(points)), scan.to_local(points)
+        rows, positions = np.arange(len(points)), scan.to_local(points)
         if len(points) > _FEW:
-            rows, places = representatives(places, _CANDIDATE_VOXEL)
+            rows, positions = representatives(positions, _CANDIDATE_VOXEL)
         # Rounding keeps scores equal that differ only by the order of a sum.
-        scores = np.asarray(self.score(scan, places.astype(np.float32)), np.float32).astype(np.float64)
+        scores = np.asarray(self.score(scan, positions.astype(np.float32)), np.float32).astype(np.float64)
         # Of equal scores the outermost comes first, which no pose or order of the points changes.
-        return Ranking(rows, places, scores)[np.lexsort((-np.square(places - places.mean(0)).sum(1), -scores))]
+        return Ranking(rows, positions, scores)[np.lexsort((-np.square(positions - positions.mean(0)).sum(1), -scores))]
 
     def choose(self, ranking: Ranking, count: int | None) -> Ranking:
         spacing = self.config.spacing
         if count is None:
-            return super().choose(ranking, None).suppressed(_SPACING if spacing == "auto" else spacing)
-        if spacing != "auto":
-            return ranking.suppressed(spacing, count)
-        area = len(representatives(ranking.places, _AREA_VOXEL)[0]) * _AREA_VOXEL**2
-        spacing = _SPACING_OF_SHARE * math.sqrt(area / count)
-        for closer in (1, 0.5, 0):  # until there is room for as many as were asked for
-            chosen = ranking.suppressed(closer * spacing, count)
-            if len(chosen) == count:
-                break
-        return chosen
+            ranking = super().choose(ranking, None)
+        elif spacing == "auto":
+            return ranking[suppress_to_count(ranking.positions, count)]
+        return ranking[suppress(ranking.positions, _SPACING if spacing == "auto" else spacing, count)]

@@ -41,6 +41,11 @@ class Orienter(Stage):
         if wiring.given:
             self.transform = SO3Transform(wiring.given.bandwidth)
 
+    @classmethod
+    def missing_methods(cls) -> list[str]:
+        name = f"from_{cls.uses}"
+        return [name] if getattr(cls, name, None) is getattr(Orienter, name, None) and cls.run is Orienter.run else []
+
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 

@@ -21,6 +21,7 @@ class Representation(Stage):
     """Turns each keypoint's surroundings into a tensor. Implement `gives` and `forward`."""
 
     kind = "representation"
+    required: ClassVar[tuple[str, ...]] = ("gives", "forward")
     # Whether it has parameters, so that its output changes during training and must not be cached.
     learns: ClassVar[bool] = False
     # The support radius, in metres, of a spec that names none. None picks it from the data.
@@ -74,6 +75,7 @@ class Encoder(Stage):
     """A network from one tensor to another. Set `takes`; implement `gives` and `forward`."""
 
     kind = "encoder"
+    required: ClassVar[tuple[str, ...]] = ("gives", "forward")
     # Whether its code stays the same when an input that turns with the patch is turned.
     invariant: ClassVar[bool] = False
 
@@ -114,6 +116,7 @@ class Pooler(Stage):
     """
 
     kind = "pooler"
+    required: ClassVar[tuple[str, ...]] = ("forward",)
     removes: ClassVar[Literal["members", "keypoints"]] = "members"
     also: ClassVar[tuple[str, ...]] = ()
     # Whether its result depends on the order of the members.
@@ -169,6 +172,7 @@ class Decoder(Stage):
     """Rebuilds points from a code. Its config has `points`; `forward` returns (rows, points, 3)."""
 
     kind = "decoder"
+    required: ClassVar[tuple[str, ...]] = ("forward",)
     tiny: ClassVar[Mapping[str, Any]] = {"points": 16}
 
     class Config(Stage.Config):
@@ -194,6 +198,7 @@ class Loss(Stage):
     """
 
     kind = "loss"
+    required: ClassVar[tuple[str, ...]] = ("forward",)
     needs: ClassVar[Needs] = Needs.PATCHES
     reads: ClassVar[tuple[str, ...]] = ("descriptors",)
 

@@ -2,7 +2,6 @@
 
 from desc3d.pipelines.composing import Device, Source, build, compose, composed, ready
 from desc3d.pipelines.importing import import_weights
-from desc3d.pipelines.modelfile import save_model
 from desc3d.pipelines.pipeline import Pipeline
 from desc3d.pipelines.spec import Spec
 
@@ -16,5 +15,4 @@ __all__ = [
     "composed",
     "import_weights",
     "ready",
-    "save_model",
 ]

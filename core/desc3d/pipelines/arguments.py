@@ -9,6 +9,9 @@ import torch
 from desc3d.errors import InputError
 from desc3d.geometry import Cloud, Indices, pick_radius
 
+# How many are described where the caller names no number.
+KEYPOINTS = 5000
+
 
 def choose_radius(radius: float | str | None, clouds: Any) -> float:
     """A given radius, checked; or, for None and "auto", one picked from the iterable of clouds."""
@@ -34,13 +37,13 @@ def seeded(seed: int, *streams: int) -> np.random.Generator:
     return np.random.default_rng([seed, *streams])
 
 
-def checked_rows(keypoints: Any, cloud: Cloud) -> Indices:
+def checked_rows(keypoints: Any, cloud: Cloud, what: str = "Keypoint") -> Indices:
     rows = np.asarray(keypoints.cpu() if isinstance(keypoints, torch.Tensor) else keypoints)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise InputError("Keypoints must be a count, or a list of whole numbers that index the cloud's rows.")
     rows = rows.astype(np.int64)
     if (outside := rows[(rows < -len(cloud)) | (rows >= len(cloud))]).size:
-        raise InputError(f"Keypoint index {outside[0]} is outside {cloud.name}, which has {len(cloud)} points.")
+        raise InputError(f"{what} index {outside[0]} is outside {cloud.name}, which has {len(cloud)} points.")
     if (missing := rows[~np.isfinite(cloud.points[rows]).all(1)]).size:
-        raise InputError(f"Keypoint index {missing[0]} is a point of {cloud.name} that is not finite.")
+        raise InputError(f"{what} index {missing[0]} is a point of {cloud.name} that is not finite.")
     return np.asarray(rows % len(cloud))

@@ -18,19 +18,26 @@ from desc3d.pipelines.modelfile import Model, read_model
 from desc3d.pipelines.pipeline import Pipeline, split_weights
 from desc3d.pipelines.plan import Part, Plan, part_for, resolve, same_role
 from desc3d.pipelines.spec import Spec, Use, read_spec, validated
-from desc3d.registry import STAGE_KINDS
+from desc3d.registry import REGISTRATION_KINDS, SPEC_KINDS, STAGE_KINDS
 
 Source = str | os.PathLike[str] | dict[str, Any] | Spec | Pipeline
 Device = str | torch.device | None
-
-_NAMEABLE = (*STAGE_KINDS, "loss", "detector", "solver")
 
 
 def compose(source: Source = "default", device: Device = None) -> Pipeline:
     """Check, wire and build a pipeline, with its trained weights if it has any.
 
-    `source` is a preset's name, a shorthand such as `a+b+c`, a YAML or model file, or a spec as a dict.
-    Names after a preset or file replace its components of the same kind, as in `preset+orienter`.
+    Args:
+        source: A preset's name, a shorthand such as `a+b+c`, a YAML or model file, or a spec as a dict. Names after a
+            preset or file replace its components of the same kind.
+        device: Where to put it, by default on the CPU.
+
+    Returns:
+        A `Pipeline`, which is a `torch.nn.Module`. It is in eval mode if it has weights.
+
+    Example:
+        pipeline = desc3d.compose("default+unrefined")
+        result = desc3d.register("source.ply", "target.ply", pipeline)
     """
     if isinstance(source, Pipeline):
         return source if device is None else _placed(source, device)
@@ -67,14 +74,14 @@ def _preset(name: str, device: Device) -> Pipeline:
 
 def build(plan: Plan, device: Device, name: str | None = None, model: Model | None = None) -> Pipeline:
     chosen = pick_device(device)
-    for part in (*plan.stages, *plan.losses, plan.detector, plan.solver):
+    for part in plan.parts:
         if absent := part.component.absent():
             raise InputError(f"'{part.name}' needs {' and '.join(absent)}, which is not installed. Add it with pip.")
     check_memory(plan, chosen)
     pipeline = Pipeline(plan, name)
     if model:
         weights = model.weights
-        if model.spec.solver and model.spec.solver.name != plan.solver.name:
+        if model.spec.verifier and model.spec.verifier.name != plan.verifier.name:
             weights = split_weights(weights)[0] | split_weights(pipeline.state_dict())[1]
         try:
             pipeline.load_state_dict(weights)
@@ -99,7 +106,7 @@ def _split(text: str) -> tuple[Path | registry.Entry | None, list[str]]:
             return path, [word.strip() for word in words[end:]]
     if os.sep in text or Path(text).suffix.lower() in (".yaml", ".yml", ".safetensors"):
         raise InputError(f"{text}: no such file.")
-    entries = [registry.find(word.strip(), *_NAMEABLE, "preset") for word in words]
+    entries = [registry.find(word.strip(), *SPEC_KINDS, "preset") for word in words]
     presets = [entry for entry in entries if entry.kind == "preset"]
     if len(presets) > 1:
         raise InputError(f"{text}: name at most one preset.")
@@ -118,8 +125,8 @@ def _open(base: Path | registry.Entry) -> tuple[Plan, Model | None]:
 
 
 def _parts(names: Sequence[str], source: str) -> list[Part]:
-    parts = [part_for(Use.of(name), _NAMEABLE, source) for name in names]
-    for kind in ("detector", "solver"):
+    parts = [part_for(Use.of(name), SPEC_KINDS, source) for name in names]
+    for kind in REGISTRATION_KINDS:
         if sum(part.kind == kind for part in parts) > 1:
             raise InputError(f"{source}: name at most one {kind}.")
     return parts
@@ -131,7 +138,7 @@ def _spec_of(parts: list[Part]) -> dict[str, Any]:
     return {
         "stages": [use for kind, use in uses if kind in STAGE_KINDS],
         "losses": {use.name: use.parameters for kind, use in uses if kind == "loss"},
-    } | {kind: use for kind, use in uses if kind in ("detector", "solver")}
+    } | {kind: use for kind, use in uses if kind in REGISTRATION_KINDS}
 
 
 def plan_of(names: Sequence[str]) -> Plan:
@@ -141,16 +148,18 @@ def plan_of(names: Sequence[str]) -> Plan:
 
 
 def _swapped(plan: Plan, names: list[str], source: str) -> Plan:
-    parts = [*plan.stages, *plan.losses, plan.detector, plan.solver]
-    in_place = True
-    for new in _parts(names, source):
+    parts, named, in_place = list(plan.parts), _parts(names, source), True
+    # A step that is only the default gives way to what a new solver brings.
+    brought = {registry.find(name).kind for new in named if new.kind == "solver" for name in new.component.brings}
+    parts = [part for part in parts if not (part.kind in brought & {*REGISTRATION_KINDS} and part.entry.default)]
+    for new in named:
         place = next((i for i, old in enumerate(parts) if same_role(new, old)), None)
         if place is None:
             parts.append(new)
             in_place = in_place and new.kind not in STAGE_KINDS
         elif parts[place].name != new.name:
             parts[place] = _inheriting(new, parts[place])
-    spec = plan.spec.model_copy(update=_spec_of(parts))
+    spec = plan.spec.model_copy(update=dict.fromkeys(REGISTRATION_KINDS) | _spec_of(parts))
     inherited = {loss.name for loss in plan.losses} - set(names)
     try:
         return resolve(spec, source, ordered=in_place, optional=inherited)

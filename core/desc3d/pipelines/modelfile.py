@@ -1,6 +1,7 @@
 """The model file: one `.safetensors` whose metadata holds its format version, resolved spec and provenance."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from torch import Tensor
 from desc3d import registry
 from desc3d.errors import InputError
 from desc3d.files import write_atomically
-from desc3d.pipelines.pipeline import Pipeline
+from desc3d.pipelines.plan import Plan, resolve
 from desc3d.pipelines.spec import Spec, validated
 
-FORMAT = 1
+FORMAT = 2
 # One key, because safetensors orders several at random and equal models should be equal files.
 _KEY = "desc3d"
 
@@ -57,16 +58,13 @@ def check_model_name(path: Path) -> None:
         raise InputError(f"{path}: the name of a model file must end in .safetensors.")
 
 
-def save_model(pipeline: Pipeline, path: str | Path, replace: bool = False) -> None:
-    if not pipeline.ready:
-        raise InputError(f"{pipeline.name} has no trained weights to save.")
-    plan = pipeline.plan
+def write_model(path: Path, plan: Plan, weights: dict[str, Tensor], provenance: dict[str, Any], replace: bool) -> None:
     header = {
-        "spec": pipeline.spec.model_dump(mode="json"),
-        "provenance": pipeline.provenance,
-        "plugins": {part.name: part.entry.origin for part in (*plan.stages, *plan.losses, plan.detector, plan.solver)},
+        "spec": plan.spec.model_dump(mode="json"),
+        "provenance": provenance,
+        "plugins": {part.name: part.entry.origin for part in plan.parts},
     }
-    write_tensors(Path(path), pipeline.state_dict(), header, replace)
+    write_tensors(path, weights, header, replace)
 
 
 def read_model(path: Path) -> Model:
@@ -80,4 +78,16 @@ def read_model(path: Path) -> Model:
         if name not in installed:
             remedy = "register it with desc3d.registry.add" if origin == registry.SCRIPT else f"install {origin}"
             raise InputError(f"{path} needs the component '{name}'; {registry.failures().get(origin, remedy)}.")
-    return Model(validated(Spec, header["spec"], str(path)), weights, header.get("provenance", {}), path)
+    spec = validated(Spec, header["spec"], str(path))
+    if header["format"] == 1:
+        spec, weights = _from_format_1(spec, weights, path)
+    return Model(spec, weights, header.get("provenance", {}), path)
+
+
+def _from_format_1(spec: Spec, weights: dict[str, Tensor], path: Path) -> tuple[Spec, dict[str, Tensor]]:
+    """Format 1 named no refiner or verifier, and kept a learned verifier's weights in the solver that brings it."""
+    renamed = {
+        re.sub(r"^solver\.", "verifier.", re.sub(r"^solver\.judge\.", "verifier.network.", name)): tensor
+        for name, tensor in weights.items()
+    }
+    return resolve(spec, str(path), fill=False).spec, renamed

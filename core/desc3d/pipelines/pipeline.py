@@ -1,6 +1,7 @@
 """The module that runs a plan's stages over a batch."""
 
 import hashlib
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,9 +15,11 @@ from torch import Tensor, nn
 
 from desc3d.compute import AUTO, has_bfloat16, kernel_device
 from desc3d.errors import InputError
-from desc3d.geometry import Floats, Patches, Scan
-from desc3d.interfaces import Batch, Detector, Loss, Representation, Solver, Stage
+from desc3d.files import check_output
+from desc3d.geometry import Cloud, Floats, Patches, Scan, has_attribute
+from desc3d.interfaces import Batch, Detector, Loss, Refiner, Representation, Solver, Stage, Verifier
 from desc3d.pipelines.memory import bytes_per_keypoint, capacity
+from desc3d.pipelines.modelfile import check_model_name, write_model
 from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
 from desc3d.threads import keep_freed_memory, parallel_map, thread_count
@@ -28,10 +31,15 @@ _lock = threading.RLock()
 
 
 class Pipeline(nn.Module):
-    """Stages and losses, built from a plan with weights drawn from its seed.
+    """What `compose` returns: a `torch.nn.Module` of stages and losses, with the steps of registration.
 
-    `ready` says whether it may describe: it has trained weights, or needs none. Set it yourself after
-    training in a loop of your own. `provenance` records how the weights were trained, and `file` where they were read.
+    Attributes:
+        stages: The stages in order, as a `ModuleDict`. Fresh weights are drawn from the spec's seed.
+        losses: Likewise.
+        spec: The resolved spec.
+        ready: Whether it may describe: it has trained weights, or needs none. Set it after a loop of your own.
+        provenance: How the weights were trained.
+        file: Where they were read.
     """
 
     # Empty, and there to follow `.to(device)` when there are no parameters.
@@ -48,6 +56,8 @@ class Pipeline(nn.Module):
         self.detector: Detector = plan.detector.component(plan.detector.config)
         self.detector.host = self
         self.solver: Solver = plan.solver.component(plan.solver.config)
+        self.refiner: Refiner = plan.refiner.component(plan.refiner.config)
+        self.verifier: Verifier = plan.verifier.component(plan.verifier.config)
         self.chosen_for_user = False
         self._modes: list[bool] = []
         self.file: Path | None = None
@@ -87,13 +97,41 @@ class Pipeline(nn.Module):
         return self
 
     def fingerprint(self) -> str:
-        """A digest of the stages' settings and of all weights but the solver's."""
+        """A digest of the stages' settings and of all weights but the verifier's."""
         # Defaults are left out, so that a parameter added by a later release does not change the digest.
         stages = [(part.name, part.config.model_dump_json(exclude_defaults=True)) for part in self.plan.stages]
         return _digest((stages, self.spec.voxel), split_weights(self.state_dict())[0].values())
 
-    def solver_fingerprint(self) -> str:
-        return _digest(self.spec.solver, split_weights(self.state_dict())[1].values())
+    def registration_fingerprint(self) -> str:
+        """A digest of the steps that follow matching."""
+        steps = self.spec.solver, self.spec.refiner, self.spec.verifier
+        return _digest(steps, split_weights(self.state_dict())[1].values())
+
+    def save(self, path: str | os.PathLike[str], replace: bool = False) -> None:
+        """Write its spec and weights as a model file, which any `pipeline` argument takes.
+
+        Args:
+            path: A name that ends in `.safetensors`.
+            replace: Whether an existing file may be replaced.
+
+        Example:
+            desc3d.compose("default+unrefined").save("mine.safetensors")
+        """
+        check_model_name(Path(path))
+        check_output(Path(path), replace)
+        if not self.ready:
+            raise InputError(
+                f"{self.name} has no trained weights. If you trained it yourself, set its `ready` to True."
+            )
+        write_model(Path(path), self.plan, self.state_dict(), self.provenance, replace)
+
+    def scan(self, cloud: Cloud, radius: float) -> Scan:
+        """The cloud as its components see it, once it is known to have the attributes that they need."""
+        for part in self.plan.parts:
+            for name in part.component.attributes:
+                if not has_attribute(cloud, name):
+                    raise InputError(f"'{part.name}' needs {name}, and {cloud.name} has none.")
+        return Scan(cloud, radius, self.spec.voxel)
 
     def components(self) -> Iterator[Stage]:
         """The stages, then the losses."""
@@ -196,9 +234,9 @@ class Pipeline(nn.Module):
 
 
 def split_weights(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """A state dict's tensors of the stages and losses, and those of the solver."""
-    solver = {name: tensor for name, tensor in weights.items() if name.startswith("solver.")}
-    return {name: tensor for name, tensor in weights.items() if name not in solver}, solver
+    """A state dict's tensors of the stages and losses, and those of the verifier."""
+    verifier = {name: tensor for name, tensor in weights.items() if name.startswith("verifier.")}
+    return {name: tensor for name, tensor in weights.items() if name not in verifier}, verifier
 
 
 def _digest(settings: object, tensors: Iterable[Tensor]) -> str:

@@ -10,7 +10,7 @@ from desc3d import registry
 from desc3d.errors import InputError, MismatchError
 from desc3d.interfaces import Flow, Needs, Port, Wiring
 from desc3d.pipelines.spec import Spec, Use, validated
-from desc3d.registry import STAGE_KINDS
+from desc3d.registry import REGISTRATION_KINDS, SPEC_KINDS, STAGE_KINDS
 
 _DEFAULT_BATCH = {Needs.PATCHES: 32, Needs.PAIRS: 64, Needs.SHAPES: 1}
 _NETWORKS = ("encoder", "pooler", "head")
@@ -48,12 +48,18 @@ class Plan:
     losses: tuple[Part, ...]
     detector: Part
     solver: Part
+    refiner: Part
+    verifier: Part
     flow: Flow
     needs: Needs
 
     @property
     def name(self) -> str:
         return "+".join(part.name for part in (*self.stages, *self.losses))
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return *self.stages, *self.losses, self.detector, self.solver, self.refiner, self.verifier
 
     @property
     def descriptor(self) -> Port:
@@ -72,7 +78,7 @@ def part_for(use: Use, kinds: Sequence[str], source: str, *place: str | int) -> 
 @lru_cache(maxsize=256)
 def _offered(entry: registry.Entry) -> Part:
     """At its defaults. Trying every combination of the components asks for these a million times."""
-    return part_for(Use.of(entry.name), (*STAGE_KINDS, "loss", "detector", "solver"), entry.origin)
+    return part_for(Use.of(entry.name), SPEC_KINDS, entry.origin)
 
 
 def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, optional: Collection[str] = ()) -> Plan:
@@ -84,7 +90,7 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     written = [part_for(use, STAGE_KINDS, source, "stages", index) for index, use in enumerate(spec.stages)]
     losses = [part_for(Use.of(*loss), ["loss"], source, "losses") for loss in spec.losses.items()]
     added = _missing(written + losses) if fill else []
-    brought = {part.kind: part.use for part in added if part.kind in ("detector", "solver")}
+    brought = [part for part in added if part.kind in REGISTRATION_KINDS]
     # A loss on descriptors alone is brought only for stages that no other loss would train.
     general = [part for part in added if part.kind == "loss" and part.component.reads == ("descriptors",)]
     losses += [part for part in added if part.kind == "loss" and part not in general]
@@ -97,22 +103,28 @@ def resolve(spec: Spec, source: str, ordered: bool = True, fill: bool = True, op
     if flow.port(flow.latest).size < 2 and "scores" not in flow.ports:
         raise MismatchError(f"{source}: its descriptor is a single number. Give the stages more channels, in YAML.")
     needs = _needs(losses, flow, source)
-    detector, solver = (
-        part_for(use or brought.get(kind) or Use.of(registry.default(kind).name), [kind], source, kind)
-        for kind, use in (("detector", spec.detector), ("solver", spec.solver))
-    )
+    steps = _registration_steps(spec, brought, source)
     representation = next(part for part in stages if part.kind == "representation")
     resolved = spec.model_copy(
         update={
             "stages": [part.use for part in stages],
             "losses": {part.name: part.use.parameters for part in losses},
             "radius": spec.radius or representation.component.radius or "auto",
-            "detector": detector.use,
-            "solver": solver.use,
+            **{kind: part.use for kind, part in steps.items()},
             "train": spec.train.model_copy(update={"batch": spec.train.batch or _DEFAULT_BATCH[needs]}),
         }
     )
-    return Plan(resolved, tuple(stages), tuple(losses), detector, solver, flow, needs)
+    return Plan(resolved, tuple(stages), tuple(losses), **steps, flow=flow, needs=needs)
+
+
+def _registration_steps(spec: Spec, brought: list[Part], source: str) -> dict[str, Part]:
+    """Of each kind, the one that the spec names, or else that a stage or an earlier step brings, or the default."""
+    offers, steps = {part.kind: part.name for part in brought}, {}
+    for kind in REGISTRATION_KINDS:
+        use = getattr(spec, kind) or Use.of(offers.get(kind) or registry.default(kind).name)
+        steps[kind] = part_for(use, [kind], source, kind)
+        offers = {registry.find(name).kind: name for name in steps[kind].component.brings} | offers
+    return steps
 
 
 def places_for(fields: Iterable[str], stages: Sequence[Part], flow: Flow) -> list[int]:

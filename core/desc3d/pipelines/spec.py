@@ -65,7 +65,9 @@ class Training(Settings):
     restart: int | None = Field(None, ge=1, description="the step at which the `cosine` schedule begins a second time")
     decay: float = Field(0.7, gt=0, le=1, description="the factor of the `steps` schedule")
     decay_every: int = Field(4000, ge=1)
-    solver_pairs: float = Field(0.05, ge=0, le=100, description="pairs that a learned solver studies, for each step")
+    solver_pairs: float = Field(
+        0.05, ge=0, le=100, description="pairs that a learned verifier is fitted on, for each step"
+    )
     validate_every: int = Field(250, ge=1)
     fine_tuning: FineTuning = FineTuning()
     seed: int = Field(0, ge=0, lt=2**63)
@@ -81,6 +83,8 @@ class Spec(Settings):
     precision: Literal["float32", "bfloat16"] = "float32"
     detector: Use | None = None
     solver: Use | None = None
+    refiner: Use | None = None
+    verifier: Use | None = None
     train: Training = Training()
 
     def to_yaml(self) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 from desc3d.errors import InputError
 from desc3d.files import check_output, write_atomically
 from desc3d.geometry import Points
+from desc3d.registration import Registration
 from desc3d.registration.multiway import Assembly
-from desc3d.registration.pairwise import Registration
 
 Result = Registration | Assembly
 

@@ -13,7 +13,7 @@ import torch
 from desc3d import registry
 from desc3d.errors import MismatchError
 from desc3d.features import describe
-from desc3d.pipelines import Pipeline, build, compose, save_model
+from desc3d.pipelines import Pipeline, build, compose
 from desc3d.pipelines.composing import plan_of
 from desc3d.pipelines.plan import Part, Plan, resolve
 from desc3d.pipelines.spec import Training, Use
@@ -89,7 +89,7 @@ def reopened(pipeline: Pipeline) -> Pipeline:
     """The pipeline as it comes back from a model file."""
     pipeline.ready = True
     with TemporaryDirectory() as folder:
-        save_model(pipeline, Path(folder) / "model.safetensors")
+        pipeline.save(Path(folder) / "model.safetensors")
         return compose(Path(folder) / "model.safetensors")
 
 

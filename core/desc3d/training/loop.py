@@ -16,11 +16,11 @@ from tensorboardX import SummaryWriter
 from threadpoolctl import ThreadpoolController
 
 from desc3d.compute import ProcessGroup
-from desc3d.datasets import Data, dataset_name, open_dataset, survey
+from desc3d.datasets import Data, dataset_name, open_datasets, survey
 from desc3d.errors import InputError
 from desc3d.files import check_output
-from desc3d.interfaces import Dataset, LearnedSolver, Needs
-from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready, save_model
+from desc3d.interfaces import Dataset, LearnedVerifier, Needs
+from desc3d.pipelines import Device, Pipeline, Source, Spec, build, compose, ready
 from desc3d.pipelines.devices import on_best_device
 from desc3d.pipelines.memory import check_memory
 from desc3d.pipelines.modelfile import check_model_name
@@ -32,13 +32,13 @@ from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
 from desc3d.training.sampling import Sampler
-from desc3d.training.verifier_fit import fit_solver
+from desc3d.training.verifier_fit import fit_verifier
 from desc3d.training.wait_policy import WaitPolicy
 
 _CHECKPOINT_SECONDS = 15
 _VALIDATION_BATCHES = 6
-# A judge from this many already beats none. From far fewer, its confidence would mean nothing.
-_FEWEST_SOLVER_PAIRS = 150
+# A verifier from this many already beats none. From far fewer, its confidence would mean nothing.
+_FEWEST_VERIFIER_PAIRS = 150
 
 
 @on_best_device
@@ -71,10 +71,9 @@ def train(
     _check_trainable(learner)
     if fine_tune:
         learner.load_state_dict(start.state_dict())
-    sources = data if isinstance(data, Sequence) and not isinstance(data, str) else [data]
-    datasets = [open_dataset(source) for source in sources or [None]]
+    datasets = open_datasets(data)
     contents, digests = zip(*map(survey, datasets), strict=True)
-    if fine_tune and learner.plan.needs == Needs.PAIRS and isinstance(start.solver, LearnedSolver):
+    if fine_tune and learner.plan.needs == Needs.PAIRS and isinstance(start.verifier, LearnedVerifier):
         with progress_bar(progress) as bar:
             datasets = [Paired(each, start, bar) if each.path else each for each in datasets]
     samplers = [Sampler(learner.plan, datasets, learner.device, held_out, processes.rank) for held_out in (False, True)]
@@ -111,19 +110,19 @@ def train(
 def _finish(
     learner: Pipeline, run: Run, datasets: list[Dataset], out: Path, force: bool, fine_tune: bool, bar: Progress
 ) -> None:
-    """Write the best model, with its solver fitted if that learns. Fine-tuning keeps the solver as it was."""
+    """Write the best model, with its verifier fitted if that learns. Fine-tuning keeps the verifier as it was."""
     best, pairs = compose(run.best, learner.place), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
-    if not fine_tune and isinstance(best.solver, LearnedSolver):
-        if pairs >= _FEWEST_SOLVER_PAIRS:
-            fit_solver(best, datasets, pairs, bar, run.processes)
+    if not fine_tune and isinstance(best.verifier, LearnedVerifier):
+        if pairs >= _FEWEST_VERIFIER_PAIRS:
+            fit_verifier(best, datasets, pairs, bar, run.processes)
         else:
             bar.console.print(
-                f"The solver '{best.plan.solver.name}' stays unfitted, and so works without what it learns: steps times"
-                f" train.solver_pairs is {pairs}, and it needs {_FEWEST_SOLVER_PAIRS}."
+                f"The verifier '{best.plan.verifier.name}' stays unfitted, and the default one stands in: steps times"
+                f" train.solver_pairs is {pairs}, and it needs {_FEWEST_VERIFIER_PAIRS}."
             )
     run.processes.wait()
     if run.processes.is_rank_0:
-        save_model(best, out, force)
+        best.save(out, force)
         run.checkpoint.unlink()
         run.best.unlink()
 
@@ -207,7 +206,7 @@ def _validate(learner: Pipeline, validation: Sampler, run: Run) -> float:
         run.best_loss = score
         learner.provenance |= {"step": run.step, "validation_loss": score}
         if run.processes.is_rank_0:
-            save_model(learner, run.best, replace=True)
+            learner.save(run.best, replace=True)
     return score
 
 

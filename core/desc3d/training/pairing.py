@@ -8,7 +8,7 @@ from rich.progress import Progress
 
 from desc3d.interfaces import Dataset, Pair, Scene
 from desc3d.pipelines import Pipeline
-from desc3d.registration.pairwise import register
+from desc3d.registration import register
 
 _SURE = 0.95
 # Scans that are this far apart in their order are tried, up to this many pairs in all.

@@ -1,6 +1,7 @@
 """Batches for training. Each depends on the seed and its step alone, so a resumed run sees the same ones."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -8,9 +9,11 @@ from functools import lru_cache
 import numpy as np
 import torch
 
+from desc3d.datasets import Data, open_datasets
 from desc3d.errors import InputError
 from desc3d.geometry import Patches
 from desc3d.interfaces import Batch, Dataset, Needs, Scene
+from desc3d.pipelines import Pipeline
 from desc3d.pipelines.plan import Plan
 from desc3d.threads import parallel_map, thread_count
 from desc3d.training.examples import Example, make_example
@@ -25,6 +28,26 @@ _APART = 0.25
 _MIN_PLACES = 32
 _MIN_NEIGHBOURS = 8
 _ATTEMPTS = 20
+
+
+def batches(pipeline: Pipeline, data: Data | Sequence[Data] | None = None, first: int = 0) -> Iterator[Batch]:
+    """The endless stream of batches that `train` would draw, on the pipeline's device, for a loop of your own.
+
+    Args:
+        pipeline: Its losses decide whether a batch holds patches, pairs or shapes, and its spec's `train` the sizes.
+        data: As for `train`. By default, simulated rooms.
+        first: The step to start at. A batch depends only on the spec's seed and its step.
+
+    Returns:
+        Batches for `pipeline.objective`, which gives each weighted loss by name.
+
+    Example:
+        pipeline = desc3d.compose("points+pointnet")
+        losses = pipeline.objective(next(desc3d.batches(pipeline)))
+    """
+    return map(
+        Sampler(pipeline.plan, open_datasets(data), pipeline.device, held_out=False).batch, itertools.count(first)
+    )
 
 
 class Sampler:

@@ -1,4 +1,4 @@
-"""Fitting a learned solver, on whole pairs as `register` meets them."""
+"""Fitting a learned verifier, on whole pairs as `register` meets them."""
 
 import threading
 from collections.abc import Sequence
@@ -11,11 +11,12 @@ from rich.progress import Progress
 from scipy.spatial import KDTree
 
 from desc3d.compute import ProcessGroup
-from desc3d.geometry import Cloud, Points, inverse, make_pose, pick_radius, random_rotation
-from desc3d.interfaces import Dataset, LearnedSolver
+from desc3d.geometry import Cloud, Points, Refinement, inverse, make_pose, pick_radius, random_rotation
+from desc3d.interfaces import Dataset, LearnedVerifier, Problem, Verification, Verifier
 from desc3d.pipelines import Pipeline
 from desc3d.progress import map_with_progress
-from desc3d.registration.pairwise import between_scans, looks_in, scans_for
+from desc3d.registration.pairwise import downsample
+from desc3d.registration.registrar import Registrar
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
@@ -31,28 +32,48 @@ _STRANGERS = 3
 _lock = threading.Lock()
 
 
-def fit_solver(
+class _Sampling(Registrar):
+    """Runs the levels as `register` will, and keeps a training sample of each."""
+
+    def __init__(self, pipeline: Pipeline, truth: Points | None, seed: int) -> None:
+        super().__init__(pipeline, seed=seed)
+        self.truth, self.samples = truth, list[Any]()
+
+    def can_use(self, verifier: Verifier) -> bool:
+        return True
+
+    def verify(self, problem: Problem, candidates: Refinement) -> Verification:
+        assert isinstance(self.verifier, LearnedVerifier)
+        sample, stand_in = self.verifier.sample(problem, candidates, self.truth)
+        self.samples.append(sample)
+        return stand_in
+
+
+def fit_verifier(
     pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar: Progress, processes: ProcessGroup
 ) -> None:
-    solver, seed = pipeline.solver, pipeline.spec.train.seed
-    assert isinstance(solver, LearnedSolver)
-    # The poses of real scans are often off by more than a solver must tell apart.
+    verifier, seed = pipeline.verifier, pipeline.spec.train.seed
+    assert isinstance(verifier, LearnedVerifier)
+    # The poses of real scans are often off by more than a verifier must tell apart.
     datasets = [dataset for dataset in datasets if dataset.generated] or datasets
 
-    def study(index: int) -> Any:
+    def samples_of(index: int) -> list[Any]:
         rng = np.random.default_rng([seed, 2, index])
         dataset = datasets[index % len(datasets)]
         with nullcontext() if dataset.thread_safe else _lock:
             one, other, truth = make_case(dataset, rng)
-        source, target = scans_for(pipeline, one, other)
-        truth = None if truth is None else between_scans(source, target, truth)
-        looks = looks_in(pipeline, source, target, solver.schedule(source, target))
-        return solver.study(source, target, looks, truth, rng)
+        source, target = downsample(pipeline, one, other)
+        truth = None if truth is None else source.pose_between_scans(target, truth)
+        registrar = _Sampling(pipeline, truth, int(rng.integers(2**62)))
+        registrar.register(source, target)
+        return registrar.samples
 
     pipeline.eval()
-    studies = processes.gathered(map_with_progress(study, processes.share(range(count)), bar, "fitting the solver"))
+    pairs = processes.gathered(
+        map_with_progress(samples_of, processes.share(range(count)), bar, "fitting the verifier")
+    )
     if processes.is_rank_0:
-        solver.fit(studies, seed)
+        verifier.fit([sample for samples in pairs for sample in samples], seed)
 
 
 def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud, Points | None]:

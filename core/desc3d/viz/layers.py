@@ -8,10 +8,10 @@ import numpy as np
 
 from desc3d.files import as_cloud, usable
 from desc3d.geometry import Points, Scan, inverse, move
-from desc3d.geometry.icp import distances_to
+from desc3d.geometry.overlap import distances_to
 from desc3d.geometry.voxels import capped
+from desc3d.registration import Registration
 from desc3d.registration.multiway import Assembly
-from desc3d.registration.pairwise import Registration, between_scans
 
 _POINTS, _MOST_OF_ONE = 300_000, 60_000
 _VOXEL = 1 / 15
@@ -72,7 +72,9 @@ def _shown(scans: dict[int, Scan], poses: dict[int, Points], pairs: list[tuple[i
         gaps = np.full(len(points), np.nan)
         # The median over its partners: the least would shrink with their number.
         each = [
-            distances_to(scans[other], points, between_scans(scan, scans[other], inverse(poses[other]) @ poses[number]))
+            distances_to(
+                scans[other], points, scan.pose_between_scans(scans[other], inverse(poses[other]) @ poses[number])
+            )
             for other in partners[number]
         ]
         if each:

@@ -14,8 +14,8 @@ from desc3d.errors import InputError
 from desc3d.files import check_output, write_atomically
 from desc3d.geometry import Points, move
 from desc3d.interfaces import TOLERANCE
+from desc3d.registration import Registration
 from desc3d.registration.multiway import Assembly
-from desc3d.registration.pairwise import Registration
 from desc3d.registration.pose_files import Result, as_matrix
 from desc3d.viz.layers import Layer, multiway_layers, pair_layers, principal_axes
 

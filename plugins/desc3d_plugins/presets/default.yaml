@@ -9,6 +9,8 @@ losses: {contrastive: {temperature: 0.055, precision: 1.5}}
 radius: auto
 precision: bfloat16
 solver: {cascade: {axes: true}}
+refiner: point-to-plane
+verifier: learned
 train:
   steps: 54000
   restart: 24000

@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lanes, launch, on_host, sync_lanes, zeros
-from desc3d.geometry import Floats, Indices, Points, poses_from_moments
-from desc3d.interfaces import Matches, Solver
+from desc3d.geometry import Floats, Indices, Points, distinct_poses, poses_from_moments
+from desc3d.interfaces import TOLERANCE, Matches, Problem, Solver
 
 Bits = NDArray[np.uint64]
 
+# How many poses a level proposes, if it is quick.
+QUICK_POSES = 6
 # A set grows by this many choices. It then takes every match that is compatible with them all.
 _CHOICES = 6
 # The most candidates weighed for the first choice, and for each later one.
@@ -38,6 +40,9 @@ class Consensus(Solver):
     def solve(self, matches: Matches, tolerance: float, rng: np.random.Generator) -> Points | None:
         poses, _ = self.propose(matches, tolerance, 8)
         return poses[0] if len(poses) else None
+
+    def hypotheses(self, problem: Problem) -> Points:
+        return self.propose(problem.matches, TOLERANCE, self.most_hypotheses if problem.thorough else QUICK_POSES)[0]
 
     def propose(self, matches: Matches, tolerance: float, count: int) -> tuple[Points, Points]:
         """Up to (count, 4, 4) different poses, the best first, and how many matches agree with each, softly counted."""
@@ -70,31 +75,8 @@ class Consensus(Solver):
             moments = on_host(sums)
         order = np.argsort(-moments[:, 3, 3], kind="stable")
         order = order[moments[order, 3, 3] > 0]
-        order = order[distinct(poses[order], matches.source, 2 * tolerance)[:count]]
+        order = order[distinct_poses(poses[order], matches.source, 2 * tolerance)[:count]]
         return poses[order], moments[order, 3, 3]
-
-
-def distinct(poses: Points, points: Points, distance: float) -> Indices:
-    """The rows of those (H, 4, 4) poses that put the points, on average, this far from where any earlier one does."""
-    centre = np.median(points[:: len(points) // 200 + 1], axis=0)
-    extent = np.median(np.linalg.norm(points[:: len(points) // 200 + 1] - centre, axis=1)) / math.sqrt(3)
-    places = np.hstack([poses[:, :3] @ np.append(centre, 1), extent * poses[:, :3, :3].reshape(-1, 9)])
-    return _far_from_earlier(places, distance)
-
-
-@kernel
-def _far_from_earlier(places: Points, distance: float) -> Indices:
-    kept, count = np.empty(len(places), np.int64), 0
-    for row in range(len(places)):
-        least = math.inf
-        for earlier in kept[:count]:
-            square = 0.0
-            for axis in range(places.shape[1]):
-                square += (places[row, axis] - places[earlier, axis]) ** 2
-            least = min(least, square)
-        kept[count] = row
-        count += least > distance**2
-    return kept[:count]
 
 
 @kernel

@@ -10,16 +10,17 @@ from scipy.spatial import KDTree
 
 from desc3d.geometry import Indices, Points, Scan, coarse_surface, inverse
 from desc3d.geometry.free_space import count_violations
+from desc3d.interfaces import SUCCESS
 from desc3d.registration.multiway.pose_graph import Edge, residuals
 
-# In support radii: links that differ by less speak for the same pose.
+# In support radii: edges that differ by less speak for the same pose.
 AGREE = 1.0
-# A link's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
+# An edge's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
 _MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
-# Links below this confidence lend no support.
+# Edges below this confidence lend no support.
 _FAINT = 0.2
 _NEIGHBOURS = 48
-# Support is minus the log of the chance that all links are wrong. This much is outweighed if every point intrudes.
+# Support is minus the log of the chance that all edges are wrong. This much is outweighed if every point intrudes.
 _PIERCING_COST = 60
 _IN_VIEW = 300
 
@@ -102,13 +103,13 @@ class Groups:
         return low, high
 
     def under(self, edge: Edge) -> Points:
-        """The poses if a link between two groups is right. Its source's group moves."""
+        """The poses if an edge between two groups is right. Its source's group moves."""
         poses, rows = self.poses.copy(), self.members(self.labels[edge.source])
         poses[rows] = self.poses[edge.target] @ edge.pose @ inverse(self.poses[edge.source]) @ poses[rows]
         return poses
 
     def _proposals(self, edges: list[Edge], confidences: Mapping[Edge, float]) -> list[Proposal]:
-        """The different poses that the links between two groups speak for, if well enough, the best first."""
+        """The different poses that the edges between two groups speak for, if well enough, the best first."""
         needed = math.log(2 * math.sqrt(len(edges)))  # the more pairs were tried, the likelier one is right by chance
         left, found = sorted((edge for edge in edges if confidences[edge] > _FAINT), key=lambda x: -confidences[x]), []
         while left:
@@ -118,7 +119,7 @@ class Groups:
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
             support = sum(_support(edge, confidences[edge]) for edge in agreeing)
-            if support > needed and confidences[first] >= 0.5:
+            if support > needed and confidences[first] >= SUCCESS:
                 found.append(Proposal(moving, fixed, agreeing, support, 1 - math.exp(needed - support) / 2))
         return sorted(found, key=lambda proposal: -proposal.support)
 

@@ -1,4 +1,4 @@
-"""Poses that agree best with the links between their scans. Lengths are in support radii."""
+"""Poses that agree best with the edges between their scans. Lengths are in support radii."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from desc3d.geometry import Points, Scan, inverse, make_pose
 from desc3d.geometry.overlap import information_matrix, overlapping, probes
 
-# Beside the normals, how firmly a link holds its points in any direction. Bare planes must not drift apart.
+# Beside the normals, how firmly an edge holds its points in any direction. Bare planes must not drift apart.
 _FRICTION = 0.002
 _STEPS, _DAMPING = 3, 1e-3
 
@@ -44,12 +44,12 @@ class Edge:
 
 
 def residuals(edges: Sequence[Edge], poses: Points) -> Points:
-    """(L,): how far the (scans, 4, 4) poses put each link's points from where the link does, as a root mean square."""
+    """(L,): how far the (scans, 4, 4) poses put each edge's points from where the edge does, as a root mean square."""
     return _lengths(_errors(edges, poses), np.stack([edge.spread for edge in edges])) if edges else np.empty(0)
 
 
 def optimised(edges: Sequence[Edge], poses: Points, tolerances: Sequence[float]) -> Points:
-    """The poses after Gauss-Newton steps at each tolerance in turn. A link that is off by more loses its pull."""
+    """The poses after Gauss-Newton steps at each tolerance in turn. An edge that is off by more loses its pull."""
     poses, count = poses.copy(), len(poses)
     if not edges:
         return poses
@@ -63,7 +63,7 @@ def optimised(edges: Sequence[Edge], poses: Points, tolerances: Sequence[float])
         pulls = weights[:, None, None] * jacobians.transpose(0, 2, 1) @ holds
         hessian = sparse.csc_array(((pulls @ jacobians).ravel(), (rows, columns)), (6 * count, 6 * count))
         gradient = np.bincount(unknowns.ravel(), (pulls @ errors[..., None]).ravel(), 6 * count)
-        # The damping also fixes each group's frame, which the links leave free.
+        # The damping also fixes each group's frame, which the edges leave free.
         steps = -spsolve(hessian + _DAMPING * sparse.eye_array(6 * count, format="csc"), gradient).reshape(-1, 6)
         poses = poses @ np.stack([make_pose(Rotation.from_rotvec(step[:3]).as_matrix(), step[3:]) for step in steps])
     return poses
@@ -75,7 +75,7 @@ def _relative(edges: Sequence[Edge], poses: Points) -> Points:
 
 
 def _errors(edges: Sequence[Edge], poses: Points) -> Points:
-    """(L, 6): the turn and shift, in the target's frame, from where a link puts its source to where the poses do."""
+    """(L, 6): the turn and shift, in the target's frame, from where an edge puts its source to where the poses do."""
     motions = _relative(edges, poses) @ np.stack([inverse(edge.pose) for edge in edges])
     return np.hstack([Rotation.from_matrix(motions[:, :3, :3]).as_rotvec(), motions[:, :3, 3]])
 

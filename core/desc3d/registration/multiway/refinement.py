@@ -8,28 +8,28 @@ from rich.progress import Progress
 from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
 
-from desc3d.geometry import polish, settle
 from desc3d.geometry.overlap import count_overlapping
+from desc3d.interfaces import SUCCESS, Refiner
 from desc3d.progress import map_with_progress
 from desc3d.registration.multiway.groups import AGREE, Groups
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 
-# In support radii: the drift that each link on the way round a loop may add, and the misfit of a link that is kept.
+# In support radii: the drift that each edge on the way round a loop may add, and the misfit of an edge that is kept.
 _DRIFT, KEPT = 0.15, 0.5
 # Each scan is refined against this many others, which it touches most, in at least this many points.
 _PARTNERS, _CONTACT = 10, 80
 
 
-def refine_graph(groups: Groups, confidences: Mapping[Edge, float], bar: Progress) -> list[Edge]:
-    """Improve the groups' poses, and return the links that they rest on."""
+def refine_graph(groups: Groups, confidences: Mapping[Edge, float], refiner: Refiner, bar: Progress) -> list[Edge]:
+    """Improve the groups' poses, and return the edges that they rest on."""
     matched = _closing_loops(groups, confidences)
     groups.poses = optimised(matched, groups.poses, [4, 2, 1, 0.5, 0.25])
     edges = matched = [edge for edge, off in zip(matched, residuals(matched, groups.poses), strict=True) if off < KEPT]
     for fine, tolerances in (False, [0.4, 0.2, 0.1]), (True, [0.1, 0.05]):
         pairs = sorted(_overlapping(groups) | {(edge.source, edge.target) for edge in matched})
-        refined = map_with_progress(partial(_refined, groups, fine), pairs, bar, "refining")
+        refined = map_with_progress(partial(_refined, refiner, groups, fine), pairs, bar, "refining")
         near = residuals(refined, groups.poses) < KEPT
-        # Where ICP found nothing better, the link that matches gave stays.
+        # Where ICP found nothing better, the edge that matches gave stays.
         latest = [*matched, *(edge for edge, kept in zip(refined, near, strict=True) if kept and edge.contact)]
         edges = list({(edge.source, edge.target): edge for edge in latest}.values())
         groups.poses = optimised(edges, groups.poses, tolerances)
@@ -37,11 +37,11 @@ def refine_graph(groups: Groups, confidences: Mapping[Edge, float], bar: Progres
 
 
 def _closing_loops(groups: Groups, confidences: Mapping[Edge, float]) -> list[Edge]:
-    """The joints, and the sure links inside a group that are off by no more than drift explains."""
+    """The joints, and the sure edges inside a group that are off by no more than drift explains."""
     merge_edges, count = set(groups.merge_edges), len(groups.labels)
     ends = np.array([[edge.source, edge.target] for edge in groups.merge_edges], np.int32).reshape(-1, 2).T
     hops = shortest_path(sparse.csr_array((np.ones(len(merge_edges)), tuple(ends)), (count, count)), directed=False)
-    loops = [edge for edge, sure in confidences.items() if sure >= 0.5 and edge not in merge_edges]
+    loops = [edge for edge, sure in confidences.items() if sure >= SUCCESS and edge not in merge_edges]
     allowed = np.array([AGREE + _DRIFT * hops[edge.source, edge.target] for edge in loops])
     closing = np.isfinite(allowed) & (residuals(loops, groups.poses) < allowed)
     return groups.merge_edges + [edge for edge, kept in zip(loops, closing, strict=True) if kept]
@@ -57,7 +57,7 @@ def _overlapping(groups: Groups) -> set[tuple[int, int]]:
     return {pair for own in contacts for pair in sorted(own, key=lambda pair: (-own[pair], pair))[:_PARTNERS]}
 
 
-def _refined(groups: Groups, fine: bool, pair: tuple[int, int]) -> Edge:
-    source, target, pose = groups.scans[pair[0]], groups.scans[pair[1]], groups.between(*pair)
-    pose = polish(source, target, pose)[0] if fine else settle(source, target, pose[None], 600, 10).poses[0]
-    return Edge.measured(groups.scans, *pair, pose)
+def _refined(refiner: Refiner, groups: Groups, fine: bool, pair: tuple[int, int]) -> Edge:
+    source, target, pose = groups.scans[pair[0]], groups.scans[pair[1]], groups.between(*pair)[None]
+    refined = refiner.refine(source, target, pose) if fine else refiner.refine_coarsely(source, target, pose, 600, 10)
+    return Edge.measured(groups.scans, *pair, refined.poses[0])

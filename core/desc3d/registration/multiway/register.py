@@ -12,8 +12,9 @@ import numpy as np
 from desc3d.errors import InputError
 from desc3d.features.detection import DetectorSource
 from desc3d.files import as_cloud, usable
-from desc3d.geometry import Cloud, Scan, pick_radius
+from desc3d.geometry import Cloud, pick_radius
 from desc3d.geometry.voxels import capped, typical_radius
+from desc3d.interfaces import SUCCESS
 from desc3d.pipelines import Device, Source, ready
 from desc3d.pipelines.arguments import choose_radius
 from desc3d.pipelines.devices import on_best_device
@@ -24,7 +25,7 @@ from desc3d.registration.multiway.listing import Found, listed
 from desc3d.registration.multiway.pose_graph import Edge, residuals
 from desc3d.registration.multiway.refinement import KEPT, refine_graph
 from desc3d.registration.multiway.search import Search
-from desc3d.registration.pairwise import Looker, between_clouds
+from desc3d.registration.registrar import Registrar
 from desc3d.threads import own_threads
 
 
@@ -38,9 +39,19 @@ def register_many(
     detector: DetectorSource | None = None,
     progress: bool = False,
 ) -> Assembly:
-    """Align a folder of scans, or a list of clouds, files and folders, in one frame. The options are `register`'s.
+    """Align a folder of scans, or a list of clouds, files and folders, in one frame.
 
-    A scan that cannot be read, or that does not connect, is left out with the reason.
+    Args:
+        scans: Up to 5000. One that cannot be read, or that does not connect, is left out with the reason.
+        pipeline: As for `register`, and so are `radius`, `device`, `keypoints`, `seed` and `detector`.
+        progress: Whether to show progress on stderr.
+
+    Returns:
+        An `Assembly`, with each scan's (4, 4) transform into the reference's frame, and the pose graph.
+
+    Example:
+        result = desc3d.register_many("scans/")
+        print(result.success, result.transforms)
     """
     return _register(listed(scans), pipeline, radius, device, keypoints, seed, detector, progress)
 
@@ -58,7 +69,7 @@ def _register(
     progress: bool,
 ) -> Assembly:
     model = ready(pipeline, device)
-    looker = Looker(model, keypoints, detector, seed)
+    registrar = Registrar(model, keypoints, detector, seed)
     support = None if radius in (None, "auto") else choose_radius(radius, ())
     with progress_bar(progress) as bar:
         read = map_with_progress(_open, list(enumerate(given)), bar, "reading")
@@ -70,10 +81,10 @@ def _register(
             raise InputError(f"Aligning takes two scans or more, and {len(readable)} can be used.{reasons}")
         clouds, radii = zip(*readable.values(), strict=True)
         support = support or typical_radius(radii)
-        prepared = map_with_progress(lambda cloud: Scan(cloud, support, model.spec.voxel), clouds, bar, "thinning")
-        search = Search(prepared, looker, bar)
+        prepared = map_with_progress(lambda cloud: model.scan(cloud, support), clouds, bar, "downsampling")
+        search = Search(prepared, registrar, bar)
         groups = search.run()
-        edges = refine_graph(groups, search.confidences, bar)
+        edges = refine_graph(groups, search.confidences, model.refiner, bar)
     numbers = list(readable)
     placed = dict(zip(numbers, _placements(groups), strict=True))
     placements = [own if isinstance(own, Placement) else placed[number] for number, own in enumerate(opened)]
@@ -103,7 +114,9 @@ def _placements(groups: Groups) -> list[Placement]:
         first, alone = rows[0], len(rows) == 1
         for row in rows:
             scan = groups.scans[row]
-            pose = np.eye(4) if row == first else between_clouds(scan, groups.scans[first], groups.between(row, first))
+            pose = (
+                np.eye(4) if row == first else scan.pose_between_clouds(groups.scans[first], groups.between(row, first))
+            )
             name, dropped = scan.cloud.name, scan.cloud.dropped
             if group == 0 and not alone:
                 placed[row] = Placement(name, pose, float(groups.path_confidence[row, first]), "", group, pose, dropped)
@@ -114,7 +127,7 @@ def _placements(groups: Groups) -> list[Placement]:
 
 
 def _connections(groups: Groups, edges: list[Edge], tried: dict[Edge, float], numbers: list[int]) -> list[Connection]:
-    matched = [edge for edge, confidence in tried.items() if confidence >= 0.5]
+    matched = [edge for edge, confidence in tried.items() if confidence >= SUCCESS]
     same = {edge: groups.labels[edge.source] == groups.labels[edge.target] for edge in [*matched, *edges]}
     off = dict(zip(same, residuals(list(same), groups.poses).tolist(), strict=True))
     false = [edge for edge in matched if not same[edge] or off[edge] >= KEPT]

@@ -7,42 +7,40 @@ from itertools import islice, pairwise
 import numpy as np
 from rich.progress import Progress
 
-from desc3d.geometry import Floats, Indices, Scan, inverse
-from desc3d.geometry.icp import share_among_threads
+from desc3d.geometry import Floats, Indices, Scan, fine_surface, inverse
 from desc3d.geometry.overlap import count_overlapping
-from desc3d.interfaces import Verdict
-from desc3d.pipelines.arguments import seeded
+from desc3d.geometry.surface import with_normals
 from desc3d.progress import map_with_progress
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.multiway.ranking import similarity
-from desc3d.registration.pairwise import Looker
+from desc3d.registration.registrar import Estimate, Registrar
 
 Pair = tuple[int, int]
 
-# Each scan is tried against this many that look most like it, with this many of the solver's looks.
+# Each scan is tried against this many that look most like it, with this many of the solver's levels.
 _LIKEST, _QUICK = 6, 2
-# Then, in rounds, each group but the largest against the rest: how many pairs, and how many looks. None means all.
+# Then, in rounds, each group but the largest against the rest: how many pairs, and how many levels. None means all.
 _ROUNDS = ((10, _QUICK), (14, _QUICK), (3, None), (20, _QUICK), (3, None), (4, None))
-# After each, its surest few links to other groups are followed up, by the few pairs that they would make overlap most.
+# After each, its surest few edges to other groups are followed up, by the few pairs that they would make overlap most.
 _LEADS, _FOLLOWED, _FAINTEST, _CONTACT = 3, 3, 0.05, 100
 # Beside the resemblance: what an earlier confidence of 1 adds to a pair's promise, and being neighbours in order.
 _HOPE, _IN_ORDER = 1.0, 0.1
 
 
 class Search:
-    """`verdicts` holds the latest one of each (source, target) that was tried. The source is the later scan."""
+    """`estimates` holds the latest one of each (source, target) that was tried. The source is the later scan."""
 
-    def __init__(self, scans: Sequence[Scan], looker: Looker, bar: Progress) -> None:
-        self.scans, self.looker, self.bar = scans, looker, bar
-        self.verdicts: dict[Pair, Verdict] = {}
+    def __init__(self, scans: Sequence[Scan], registrar: Registrar, bar: Progress) -> None:
+        self.scans, self.registrar, self.bar = scans, registrar, bar
+        self.estimates: dict[Pair, Estimate] = {}
         self._edges: dict[Pair, Edge] = {}
         self._exhausted: set[Pair] = set()
         self._followed: set[Edge] = set()
 
     @property
     def confidences(self) -> dict[Edge, float]:
-        return {edge: self.verdicts[pair].confidence for pair, edge in self._edges.items()}
+        return {edge: self.estimates[pair].confidence for pair, edge in self._edges.items()}
 
     def run(self) -> Groups:
         count = len(self.scans)
@@ -52,11 +50,11 @@ class Search:
         alike = [(own, other) for own, others in enumerate(likest) for other in others]
         groups = self._try([*pairwise(range(count)), *alike], _QUICK)
         promise += _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1))
-        for most, looks in _ROUNDS:
+        for most, levels in _ROUNDS:
             hopes = promise.copy()
-            for (source, target), verdict in self.verdicts.items():
-                done = looks is not None or (source, target) in self._exhausted
-                hopes[[source, target], [target, source]] += -np.inf if done else _HOPE * verdict.confidence
+            for (source, target), estimate in self.estimates.items():
+                done = levels is not None or (source, target) in self._exhausted
+                hopes[[source, target], [target, source]] += -np.inf if done else _HOPE * estimate.confidence
             hopes[groups.labels[:, None] == groups.labels] = -np.inf
             pairs: list[Pair] = []
             for rows in groups.by_size()[1:]:
@@ -66,13 +64,13 @@ class Search:
                     : min(int(most * len(rows) ** 0.4), np.isfinite(own).sum())
                 ]
                 pairs += zip(rows[best // count].tolist(), (best % count).tolist(), strict=True)
-            groups = self._try(pairs, looks) if pairs else groups
+            groups = self._try(pairs, levels) if pairs else groups
             if pairs := [pair for rows in groups.by_size()[1:] for pair in self._follow_ups(groups, rows)]:
                 groups = self._try(pairs, None)
         return groups
 
     def _follow_ups(self, groups: Groups, rows: Indices) -> Iterator[Pair]:
-        """A link that is too weak alone shows which other pairs would bear it out."""
+        """An edge that is too weak alone shows which other pairs would bear it out."""
         label, confidences = groups.labels[rows[0]], self.confidences
         weak = [
             edge
@@ -97,23 +95,23 @@ class Search:
             yield from sorted(fresh, key=lambda pair: -contacts[pair])[:_FOLLOWED]
 
     def _describe(self, scan: Scan) -> Floats:
-        share_among_threads(scan)
-        looks = islice(self.looker.looks(scan, scan), _QUICK)
-        return max((look.target.descriptors for look in looks), key=len)
+        with_normals(fine_surface(scan))  # threads must not fit them as they meet them
+        levels = islice(self.registrar.detect(scan, scan), _QUICK)
+        described = (self.registrar.describe(scan, scan, level) for level in levels)
+        return max((features.target.descriptors for features in described if features), key=len)
 
-    def _try(self, wanted: Iterable[Pair], looks: int | None) -> Groups:
-        """The groups after these pairs too. They are grown anew, so that new links can outvote an earlier merge."""
+    def _try(self, wanted: Iterable[Pair], levels: int | None) -> Groups:
+        """The groups after these pairs too. They are grown anew, so that new edges can outvote an earlier merge."""
 
-        def align(pair: Pair) -> tuple[Verdict, Edge]:
-            source, target = self.scans[pair[0]], self.scans[pair[1]]
-            seen = islice(self.looker.looks(source, target), looks)
-            verdict = self.looker.pipeline.solver.align(source, target, seen, seeded(self.looker.seed))
-            return replace(verdict, weighed=None), Edge.measured(self.scans, *pair, verdict.pose)
+        def align(pair: Pair) -> tuple[Estimate, Edge]:
+            estimate = self.registrar.register(self.scans[pair[0]], self.scans[pair[1]], levels=levels)
+            pose = np.eye(4) if estimate.pose is None else estimate.pose
+            return replace(estimate, matches=None), Edge.measured(self.scans, *pair, pose)
 
         pairs = sorted({(max(pair), min(pair)) for pair in wanted})
         for pair, found in zip(pairs, map_with_progress(align, pairs, self.bar, "aligning pairs"), strict=True):
-            self.verdicts[pair], self._edges[pair] = found
-        self._exhausted.update(pairs if looks is None else ())
+            self.estimates[pair], self._edges[pair] = found
+        self._exhausted.update(pairs if levels is None else ())
         groups = Groups(self.scans)
         groups.join(self.confidences)
         return groups

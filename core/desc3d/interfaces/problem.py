@@ -1,0 +1,90 @@
+"""What the steps of registration hand each other. Poses are (4, 4), from the source scan's units to the target's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from desc3d.geometry import Points, Refinement, Scan
+from desc3d.interfaces.correspondences import FeaturePair, Matches
+
+# The confidence from which a pose is a success.
+SUCCESS = 0.5
+# Poses that put a scan nearer than this to each other, in support radii, are one candidate.
+SAME_POSE = 0.4
+
+
+class Status(StrEnum):
+    """The outcome of registering, as a stable word."""
+
+    ALIGNED = "aligned"
+    UNCERTAIN = "uncertain"
+    NO_OVERLAP = "no-overlap"
+    AMBIGUOUS = "ambiguous"
+    DEGENERATE = "degenerate"
+
+    @property
+    def reason(self) -> str:
+        """The same in words, for a verifier that has nothing more to say."""
+        return _REASONS[self]
+
+
+_REASONS = {
+    Status.ALIGNED: "",
+    Status.UNCERTAIN: "too little evidence supports the pose",
+    Status.NO_OVERLAP: "no overlap was found",
+    Status.AMBIGUOUS: "ambiguous: another pose fits nearly as well",
+    Status.DEGENERATE: "the surfaces are free to slide",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Two scans at one level of the search.
+
+    `matches` are what the solver works on. `features` is None if the caller gave correspondences and the verifier
+    reads no descriptors. A level that is not `thorough` has few keypoints, and is meant to settle easy pairs quickly.
+    `most_hypotheses` is the solver's, and `earlier` is the outcome of the level before.
+
+    A verifier can look for rival poses among other matches: `solve` gives the solver's best pose as it is, and `search`
+    a few of its poses, coarsely refined.
+    """
+
+    source: Scan
+    target: Scan
+    matches: Matches
+    features: FeaturePair | None
+    thorough: bool
+    most_hypotheses: int
+    earlier: "Verification | None"
+    rng: np.random.Generator
+    solve: Callable[[Matches], Points | None]
+    search: Callable[[Matches], Refinement]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """(H,) `confidences` in [0, 1] for H `candidates`, which may include some from earlier levels.
+
+    `status` is what speaks most against the best one, and is reported if that is no success; `reason` may put it in
+    other words. `ceiling` caps the confidence for a cause that no finer level removes, such as symmetry. `state` is the
+    verifier's own, for the next level.
+    """
+
+    problem: Problem
+    candidates: Refinement
+    confidences: Points
+    status: Status = Status.UNCERTAIN
+    reason: str = ""
+    ceiling: float = 1.0
+    state: Any = None
+
+    @property
+    def best(self) -> int:
+        return int(np.argmax(self.confidences))
+
+    @property
+    def confidence(self) -> float:
+        return float(min(self.confidences[self.best], self.ceiling))

@@ -1,0 +1,28 @@
+"""Refiners, which improve poses on the scans' own points."""
+
+from typing import Any, ClassVar
+
+from desc3d.geometry import Points, Refinement, Scan
+from desc3d.interfaces.component import Component
+
+
+class Refiner(Component):
+    """Local registration, such as ICP. Implement `refine`. It may be called from several threads at once.
+
+    Poses are (H, 4, 4), from the source scan's units to the target's. `desc3d.geometry.evaluate_poses` gives any poses
+    the residuals and information matrices that verifiers expect.
+    """
+
+    kind = "refiner"
+    required: ClassVar[tuple[str, ...]] = ("refine",)
+
+    def __init__(self, config: Any) -> None:
+        self.config = config
+
+    def refine(self, source: Scan, target: Scan, poses: Points) -> Refinement:
+        """The poses, in order, at full precision."""
+        raise NotImplementedError
+
+    def refine_coarsely(self, source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
+        """The same for many rough candidates, where speed matters: about `sample` points and `iterations` steps do."""
+        return self.refine(source, target, poses)

@@ -1,0 +1,176 @@
+"""The one registration pipeline, which pairs, many scans, evaluation and a verifier's training all run."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from desc3d import registry
+from desc3d.features import DetectorSource, open_detector
+from desc3d.geometry import Points, Refinement, Scan, coarse_surface, distinct_poses
+from desc3d.interfaces import (
+    SAME_POSE,
+    SUCCESS,
+    TOLERANCE,
+    FeaturePair,
+    LearnedVerifier,
+    Level,
+    Matches,
+    Problem,
+    Status,
+    Verification,
+    Verifier,
+)
+from desc3d.pipelines import Pipeline
+from desc3d.pipelines.arguments import KEYPOINTS, check_count, seeded
+from desc3d.registration.extraction import extract
+
+# A first level with no more keypoints than this is meant for easy pairs.
+_QUICK_KEYPOINTS = 700
+# The points and iterations of coarse refinement: for each of many candidates, for the leading few, and for a lone one.
+_SCREENING, _CONVERGING, _LONE = (300, 6), (700, 15), (800, 20)
+_LEADING = 10
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A (4, 4) pose between two scans' own units, or None if the solver found none, and the matches behind it."""
+
+    pose: Points | None
+    confidence: float
+    status: Status
+    reason: str
+    matches: Matches | None
+
+
+class Registrar:
+    """Registers pairs of scans with a pipeline's components. A scan keeps its keypoints and features for the next pair.
+
+    With `keypoints` or a `detector`, there is one level, of that detector's keypoints.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, keypoints: int | None = None, detector: DetectorSource | None = None, seed: int = 0
+    ) -> None:
+        self.pipeline, self.seed = pipeline, seed
+        self.solver, self.refiner, self.verifier = pipeline.solver, pipeline.refiner, pipeline.verifier
+        self.detector = pipeline.detector if detector is None else open_detector(detector, pipeline.place)
+        self.count = check_count(KEYPOINTS if keypoints is None else keypoints)
+        self.solver_chooses_keypoints = keypoints is None and detector is None and pipeline.plan.detector.entry.default
+        self.solver_chooses_matches = True
+        if not self.can_use(self.verifier):
+            default = registry.default("verifier").load()
+            self.verifier = default(default.Config())
+            self.solver_chooses_keypoints = self.solver_chooses_matches = False
+
+    def register(self, source: Scan, target: Scan, given: Matches | None = None, levels: int | None = None) -> Estimate:
+        """Of two downsampled scans, from the caller's `given` matches if any, in at most so many `levels`."""
+        problem, verification, rng = None, None, seeded(self.seed)
+        for number, level in enumerate(islice(self.detect(source, target, given), levels)):
+            features = self.describe(source, target, level)
+            matches = self.match(features, given)
+            problem = self._problem(source, target, matches, features, number, verification, rng)
+            if len(poses := self.solve(problem)):
+                candidates = self.refine(problem, poses)
+                verification = self.verify(problem, candidates)
+                if self._is_decided(verification):
+                    break
+        return self.finish(problem, verification)
+
+    def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
+        """Lazily, coarse to fine. The one level is None if no step reads descriptors."""
+        if given is not None and not self.verifier.reads_descriptors:
+            return [None]
+        levels = self.solver.levels(source, target) if self.solver_chooses_keypoints else None
+        return self._detected(source, target) if levels is None else levels
+
+    def describe(self, source: Scan, target: Scan, level: Level | None) -> FeaturePair | None:
+        return None if level is None else extract(self.pipeline.checked(), source, target, level)
+
+    def match(self, features: FeaturePair | None, given: Matches | None) -> Matches:
+        if given is not None:
+            return given
+        assert features is not None
+        return self.solver.match(features) if self.solver_chooses_matches else features.mutual()
+
+    def solve(self, problem: Problem) -> Points:
+        """(H, 4, 4) poses, perhaps none."""
+        if not self.verifier.ranks:
+            pose = problem.solve(problem.matches)
+            return np.empty((0, 4, 4)) if pose is None else pose[None]
+        poses, earlier = self.solver.hypotheses(problem), problem.earlier
+        # A quick level's candidates were not examined closely enough to be carried over as they are.
+        return np.concatenate([poses, earlier.candidates.poses]) if earlier and not earlier.problem.thorough else poses
+
+    def refine(self, problem: Problem, poses: Points) -> Refinement:
+        if self.verifier.ranks:
+            return self._screen(problem, poses)
+        rough = self.refiner.refine_coarsely(problem.source, problem.target, poses, *_LONE)
+        return self.refiner.refine(problem.source, problem.target, rough.poses)
+
+    def verify(self, problem: Problem, candidates: Refinement) -> Verification:
+        return self.verifier.verify(problem, candidates)
+
+    def finish(self, last: Problem | None, verification: Verification | None) -> Estimate:
+        """The winner, refined fully if it is not yet."""
+        if verification is None:
+            return Estimate(None, 0.0, Status.NO_OVERLAP, "too few keypoints match", last.matches if last else None)
+        problem, poses = verification.problem, verification.candidates.poses[[verification.best]]
+        if self.verifier.ranks:
+            poses = self.refiner.refine(problem.source, problem.target, poses).poses
+        if verification.confidence >= SUCCESS:
+            return Estimate(poses[0], verification.confidence, Status.ALIGNED, "", problem.matches)
+        status = Status.UNCERTAIN if verification.status == Status.ALIGNED else Status(verification.status)
+        return Estimate(
+            poses[0], verification.confidence, status, verification.reason or status.reason, problem.matches
+        )
+
+    def can_use(self, verifier: Verifier) -> bool:
+        return not isinstance(verifier, LearnedVerifier) or verifier.fitted
+
+    def _is_decided(self, verification: Verification) -> bool:
+        return bool(np.max(verification.confidences) >= (self.solver.enough if self.verifier.ranks else SUCCESS))
+
+    def _detected(self, source: Scan, target: Scan) -> Iterator[Level]:
+        level = Level(source.derived(self, self._keypoints), target.derived(self, self._keypoints))
+        yield level
+        # A flat scan does not show which side its sensor was on, and the wrong one reverses its normals.
+        if target.has_normals:
+            yield replace(level, flipped=True)
+
+    def _keypoints(self, scan: Scan) -> Points:
+        return scan.points[self.detector.select(scan.points, self.count, 1.0, seeded(self.seed))]
+
+    def _problem(
+        self,
+        source: Scan,
+        target: Scan,
+        matches: Matches,
+        features: FeaturePair | None,
+        number: int,
+        earlier: Verification | None,
+        rng: np.random.Generator,
+    ) -> Problem:
+        def solve(others: Matches) -> Points | None:
+            return self.solver.solve(others, TOLERANCE, rng)
+
+        thorough = number > 0 or features is None or features.fewest > _QUICK_KEYPOINTS
+        search = partial(self._search, source, target, rng)
+        return Problem(
+            source, target, matches, features, thorough, self.solver.most_hypotheses, earlier, rng, solve, search
+        )
+
+    def _search(self, source: Scan, target: Scan, rng: np.random.Generator, matches: Matches) -> Refinement:
+        quick = replace(self._problem(source, target, matches, None, 0, None, rng), thorough=False)
+        poses = self.solver.hypotheses(quick)
+        return self._screen(quick, poses) if len(poses) else Refinement(poses, np.empty(0), np.empty((0, 6, 6)))
+
+    def _screen(self, problem: Problem, poses: Points) -> Refinement:
+        """Coarsely refined, without those that end at an earlier one."""
+        refine = partial(self.refiner.refine_coarsely, problem.source, problem.target)
+        candidates = refine(poses, *_SCREENING)
+        if problem.thorough:  # the leading ones converge fully, or two of them may be one pose that splits the odds
+            candidates = refine(candidates.poses[:_LEADING], *_CONVERGING) + candidates[_LEADING:]
+        return candidates[distinct_poses(candidates.poses, coarse_surface(problem.source).points, SAME_POSE)]

@@ -1,0 +1,63 @@
+"""The poses that are still in the running, and what has been measured of each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from desc3d.geometry import Points, Refinement, coarse_surface, distinct_poses
+from desc3d.interfaces import SAME_POSE, FeaturePair, Problem
+from desc3d_plugins._shared.ranked_matches import VIOLATION_WEIGHT
+from desc3d_plugins.verifiers.learned.contacts import IN_FRONT, OFF_PLANE, OVERLAP, count_contacts
+from desc3d_plugins.verifiers.learned.features import pose_features
+from desc3d_plugins.verifiers.learned.support import descriptor_support
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """H `refined` poses, their (2, H, kinds) `contacts`, and (H, columns) of `support` summed over the `levels`."""
+
+    problem: Problem
+    refined: Refinement
+    contacts: Points
+    support: Points
+    levels: tuple[FeaturePair, ...]
+
+    @classmethod
+    def measured(cls, problem: Problem, refined: Refinement) -> "Candidates":
+        """With the best of the level before, if that was thorough."""
+        assert problem.features is not None
+        earlier: Candidates | None = problem.earlier.state if problem.earlier else None
+        levels = (*(earlier.levels if earlier else ()), problem.features)
+        contacts = count_contacts(problem.source, problem.target, refined.poses, problem.thorough)
+        support = np.sum([descriptor_support(level, refined.poses) for level in levels], 0)
+        fresh = cls(problem, refined, contacts, support, levels)
+        return fresh._with_best_of(earlier) if earlier and earlier.problem.thorough else fresh
+
+    @property
+    def smaller(self) -> int:
+        """0 if the source is the smaller scan, else 1."""
+        return int(len(coarse_surface(self.problem.target).points) < len(coarse_surface(self.problem.source).points))
+
+    def coverage(self, row: int) -> float:
+        """The share of the smaller scan that a pose puts on the other."""
+        smaller = (self.problem.source, self.problem.target)[self.smaller]
+        return float(self.contacts[self.smaller, row, OVERLAP] / len(coarse_surface(smaller).points))
+
+    def features(self) -> Points:
+        return pose_features(self.problem, self.refined, self.contacts, self.support)
+
+    def _with_best_of(self, earlier: "Candidates") -> "Candidates":
+        both, count = earlier.contacts.mean(0), len(self.refined)
+        conflicts = np.log((both[:, [IN_FRONT, OFF_PLANE]] + 2) / (both[:, [OVERLAP]] + 5) + 0.01).sum(1)
+        best = np.argsort(VIOLATION_WEIGHT * conflicts - np.log1p(earlier.support[:, 0]), kind="stable")
+        best = best[: self.problem.most_hypotheses // 2]
+        poses = np.concatenate([self.refined.poses, earlier.refined.poses[best]])
+        kept = best[distinct_poses(poses, coarse_surface(self.problem.source).points, SAME_POSE)[count:] - count]
+        support = earlier.support[kept] + descriptor_support(self.levels[-1], earlier.refined.poses[kept])
+        return Candidates(
+            self.problem,
+            self.refined + earlier.refined[kept],
+            np.concatenate([self.contacts, earlier.contacts[:, kept]], 1),
+            np.concatenate([self.support, support]),
+            self.levels,
+        )

@@ -15,7 +15,7 @@ from cuda_on_host import OnHost
 from desc3d.geometry import neighbours
 from desc3d.interfaces import Batch, Matches
 from desc3d.pipelines import devices
-from desc3d.testing.samples import landscape, patches_of
+from desc3d.pipelines.samples import landscape, patches_of
 from desc3d_plugins._shared.moments import moments
 from desc3d_plugins.solvers.consensus import Consensus
 from desc3d_plugins.solvers.ransac import Ransac

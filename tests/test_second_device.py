@@ -15,7 +15,8 @@ from desc3d import registry, testing
 from desc3d.datasets import open_dataset
 from desc3d.geometry import pose_error
 from desc3d.pipelines.composing import plan_of
-from desc3d.testing.samples import Landscapes, landscape, two_scans
+from desc3d.pipelines.samples import landscape, two_scans
+from desc3d.testing.samples import Landscapes
 from desc3d.training import loop
 
 HYBRIDS = [

@@ -1,5 +1,7 @@
 """`desc demo`."""
 
+import os
+import shlex
 from itertools import count
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +22,10 @@ def demo(
     device: DeviceOption = None,
     force: ForceOption = False,
 ) -> None:
-    """Align two simulated scans of a room, compare with the true pose, and draw the result."""
+    """Align two simulated scans of a room, compare with the true pose, and draw the result.
+
+    The scans are left beside the picture, as source.ply and target.ply, unless either name is taken.
+    """
     import numpy as np
 
     from desc3d.datasets import open_dataset
@@ -41,4 +46,11 @@ def demo(
     angle, distance = pose_error(result.transform, pair.pose @ np.linalg.inv(scatter), source.mean(0))
     write_atomically(out, before_and_after(source, target, result.transform), force)
     note(f"Off the true pose by {angle:.2f} degrees and {1000 * distance:.0f} mm. Picture: {out}")
+    files = out.with_name("source.ply"), out.with_name("target.ply")
+    if any(map(os.path.lexists, files)):  # they may be the user's own, which not even --force is meant to replace
+        note(f"{files[0]} or {files[1]} exists already, so the scans were not written.")
+    else:
+        for file, points in zip(files, (source, target), strict=True):
+            desc3d.write(file, points)
+        note(f"Try them with: desc register {shlex.join(map(str, files))}")
     raise typer.Exit(0 if result.success else 1)

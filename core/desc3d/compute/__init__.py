@@ -5,7 +5,7 @@ from desc3d.compute.compiling import inlined, kernel
 from desc3d.compute.hardware import AUTO, has_bfloat16, kernel_device, pick_device
 from desc3d.compute.kernels import launch
 from desc3d.compute.process_group import ProcessGroup
-from desc3d.compute.products import Operation, argmin, exact_matmul, large_empty, matmul
+from desc3d.compute.products import Operation, argmin, exact_matmul, large_empty, matmul, takes_cpu_path
 from desc3d.compute.warps import (
     WARP,
     accumulate,
@@ -50,5 +50,6 @@ __all__ = [
     "pick_device",
     "store_min",
     "sync_lanes",
+    "takes_cpu_path",
     "zeros",
 ]

@@ -1,24 +1,41 @@
 """Matrix products and other tensor operations for which a CPU has a faster way than torch's default."""
 
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+@cache
+def _has_onednn() -> bool:
+    """Its product is private to torch, so it is used only where it is there and gives the right answer."""
+    if not (torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
+        return False
+    square = torch.tensor([[1.0, -2.0], [3.0, 4.0]], dtype=torch.float32, device="cpu")
+    try:
+        with torch.autocast("cpu", enabled=False):
+            return _onednn_product(square, square, relu=True).tolist() == [[0, 0], [15, 10]]
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def takes_cpu_path(tensor: Tensor) -> bool:
+    """Whether to use kernels, tiles and oneDNN on it. A graph that is being traced must hold plain operators."""
+    return tensor.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:
     """`like.new_empty(shape)`. NumPy asks Linux for huge pages, which makes first writes several times faster."""
-    if like.is_cpu and like.dtype == torch.float32:
+    if takes_cpu_path(like) and like.dtype == torch.float32:
         return torch.from_numpy(np.empty(shape, np.float32))
     return like.new_empty(shape)
 
 
 def argmin(table: Tensor) -> Tensor:
     """Along the last axis of a tensor without gradient. On a CPU, NumPy's is ten times as fast as torch's."""
-    return torch.from_numpy(table.numpy().argmin(-1)) if table.is_cpu else table.argmin(-1)
+    return torch.from_numpy(table.numpy().argmin(-1)) if takes_cpu_path(table) else table.argmin(-1)
 
 
 class Operation(torch.autograd.Function):
@@ -34,7 +51,7 @@ def matmul(left: Tensor, right: Tensor, relu: bool = False) -> Tensor:
 
     On x86 this goes through oneDNN, which is twice as fast as `torch.mm` on AMD cores.
     """
-    if _ONEDNN and left.is_cpu and left.dtype == torch.float32 and left.numel() and right.numel():
+    if takes_cpu_path(left) and left.dtype == torch.float32 and left.numel() and right.numel() and _has_onednn():
         if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
             return _OneDnnProduct.call(left, right, relu)
         return _onednn_product(left, right, relu)
@@ -67,7 +84,7 @@ class _OneDnnProduct(Operation):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         left, right, rectified = ctx.saved_tensors
         if rectified is not None:
-            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+            gradient = gradient * rectified.sign()
         return (
             None if right is None else matmul(gradient, right.T),
             None if left is None else matmul(left.T, gradient),

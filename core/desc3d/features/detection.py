@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from desc3d import registry
-from desc3d.compute import AUTO, pick_device
+from desc3d.compute import pick_device
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, rows_in, usable, write
 from desc3d.files.fields import unnamed
@@ -69,7 +69,7 @@ def open_detector(source: DetectorSource, device: Device = None) -> Detector:
     if isinstance(source, str) and any(source == entry.name for entry in registry.entries("detector")):
         component = registry.get("detector", source)
         detector: Detector = component(component.Config())
-        detector.device = device if device == AUTO else pick_device(device)
+        detector.device = pick_device(device)
         return detector
     model = composed(source, device)
     # Its keypoints would be the default detector's, and pass for its own.

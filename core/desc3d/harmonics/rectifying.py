@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from desc3d.compute import Operation, kernel, large_empty, matmul
+from desc3d.compute import Operation, kernel, large_empty, matmul, takes_cpu_path
 from desc3d.harmonics.rotations import row_weights
 from desc3d.harmonics.transforms import SO3Transform, Tables, sampled_basis
 
@@ -31,9 +31,9 @@ class Rectifier(Tables):
     def forward(self, spectrum: Tensor) -> Tensor:
         """(coefficients, signals) -> (kept coefficients, signals)."""
         source, target = self.source, self.target
-        if not source.dense:
+        if not (source.dense or torch.compiler.is_compiling()):
             return _RectifiedPlanes.call(spectrum, source, target)
-        if spectrum.is_cpu:
+        if takes_cpu_path(spectrum):
             return _RectifiedQuarters.call(spectrum, *self.quarters)
         return target.analyse(source.synthesise(spectrum).relu())
 

@@ -44,7 +44,7 @@ def rotate_spectrum(spectrum: Tensor, frames: Tensor, bandwidth: int) -> Tensor:
 
     Returns (K, coefficients, channels).
     """
-    count = len(frames)
+    count = frames.shape[0]
     rotated = []
     blocks = split_degrees(spectrum, bandwidth)
     for block, matrix in zip(blocks, wigner_matrices(frames, bandwidth), strict=True):

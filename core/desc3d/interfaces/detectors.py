@@ -67,7 +67,7 @@ class Detector(Component):
     @property
     def place(self) -> Any:
         """The `device` that a pipeline of its own should run on."""
-        return self.device if self.host is None else self.host.place
+        return self.device if self.host is None else self.host.device
 
     @property
     def kernel_device(self) -> torch.device | None:

@@ -77,17 +77,22 @@ class Orienter(Stage):
             turns = zip(batch.patches, own, strict=True)
             batch.patches = [replace(patches, frames=x.detach().cpu().contiguous().numpy()) for patches, x in turns]
             return
-        code = batch[self.wiring.reads[0]]
-        spectrum = self.transform.analyse(code.flatten(0, 1))
-        if self.uses == "code":
-            frames = self._keep(batch, *self.from_code(spectrum.unflatten(1, code.shape[:2])))
-        else:
+        frames = None
+        if self.uses == "patches":
             own, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
             frames = self._keep(batch, batch.join(own), batch.join(reliable))
+        self.rotate_code(batch, frames)
+
+    def rotate_code(self, batch: Batch, frames: Tensor | None) -> None:
+        """Into the (K, 3, 3) frames or, for None, into those that it finds in the code itself."""
+        code = batch[self.wiring.reads[0]]
+        spectrum = self.transform.analyse(code.flatten(0, 1))
+        if frames is None:
+            frames = self._keep(batch, *self.from_code(spectrum.unflatten(1, code.shape[:2])))
         rotated = rotate_spectrum(spectrum, frames, self.given.bandwidth)
         if self.config.output == "grid":
             rotated = self.transform.synthesise(rotated.transpose(0, 1).flatten(1)).unflatten(0, code.shape[:2])
-        batch["descriptors"] = rotated.reshape(len(code), *self.wiring.writes["descriptors"].shape)
+        batch["descriptors"] = rotated.reshape(code.shape[0], *self.wiring.writes["descriptors"].shape)
 
     @staticmethod
     def _keep(batch: Batch, frames: Tensor, reliable: Tensor) -> Tensor:

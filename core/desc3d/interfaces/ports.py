@@ -51,7 +51,7 @@ class Port:
         """A (K, *shape) tensor of this port as one of its `readings`."""
         if reading == self:
             return tensor
-        volumes = tensor.view(len(tensor), -1, *self.shape[-3:])
+        volumes = tensor.view(tensor.shape[0], -1, *self.shape[-3:])
         return volumes.transpose(1, 2) if reading.layout == Layout.IMAGES else volumes
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel
 
 from desc3d import registry
-from desc3d.compute import AUTO, pick_device
+from desc3d.compute import pick_device
 from desc3d.errors import InputError
 from desc3d.pipelines.memory import check_memory
 from desc3d.pipelines.modelfile import Model, read_model
@@ -40,7 +40,7 @@ def compose(source: Source = "default", device: Device = None) -> Pipeline:
         result = desc3d.register("source.ply", "target.ply", pipeline)
     """
     if isinstance(source, Pipeline):
-        return source if device is None else _placed(source, device)
+        return source if device is None else source.to(pick_device(device))
     if isinstance(source, dict | Spec):
         return build(resolve(validated(Spec, source, "the spec"), "the spec"), device)
     if not isinstance(source, str | os.PathLike):
@@ -88,12 +88,7 @@ def build(plan: Plan, device: Device, name: str | None = None, model: Model | No
         except RuntimeError as error:
             raise InputError(f"{name}: its weights do not fit its spec: {' '.join(str(error).split())}") from error
         pipeline.ready, pipeline.provenance, pipeline.file = True, model.provenance, model.file
-    return _placed(pipeline, device).train(model is None)
-
-
-def _placed(pipeline: Pipeline, device: Device) -> Pipeline:
-    pipeline.chosen_for_user = device == AUTO
-    return pipeline.to(pick_device(device))
+    return pipeline.to(chosen).train(model is None)
 
 
 def _split(text: str) -> tuple[Path | registry.Entry | None, list[str]]:

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.compute import AUTO, has_bfloat16, kernel_device
+from desc3d.compute import has_bfloat16, kernel_device
 from desc3d.errors import InputError
 from desc3d.files import check_output
 from desc3d.geometry import Cloud, Floats, Patches, Scan, has_attribute
 from desc3d.interfaces import Batch, Detector, Loss, Refiner, Representation, Solver, Stage, Verifier
 from desc3d.pipelines.memory import bytes_per_keypoint, capacity
 from desc3d.pipelines.modelfile import check_model_name, write_model
+from desc3d.pipelines.network import Network
 from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
 from desc3d.threads import keep_freed_memory, parallel_map, thread_count
@@ -58,7 +59,6 @@ class Pipeline(nn.Module):
         self.solver: Solver = plan.solver.component(plan.solver.config)
         self.refiner: Refiner = plan.refiner.component(plan.refiner.config)
         self.verifier: Verifier = plan.verifier.component(plan.verifier.config)
-        self.chosen_for_user = False
         self._modes: list[bool] = []
         self.file: Path | None = None
         self.provenance: dict[str, Any] = {}
@@ -76,12 +76,7 @@ class Pipeline(nn.Module):
     @property
     def kernel_device(self) -> torch.device | None:
         """Where its kernels run, or None for the CPU's threads."""
-        return kernel_device(self.place)
-
-    @property
-    def place(self) -> str | torch.device:
-        """The `device` for another pipeline to run as this one does."""
-        return AUTO if self.chosen_for_user and self.device.type != "cpu" else self.device
+        return kernel_device(self.device)
 
     @property
     def gives_scores(self) -> bool:
@@ -124,6 +119,22 @@ class Pipeline(nn.Module):
                 f"{self.name} has no trained weights. If you trained it yourself, set its `ready` to True."
             )
         write_model(Path(path), self.plan, self.state_dict(), self.provenance, replace)
+
+    def network(self) -> Network:
+        """A copy of the stages after the representation, in eval mode, for `torch.export` and ONNX.
+
+        Returns:
+            A module from a (K, ...) `signal` to (K, D) descriptors, and (K, 1) scores if the pipeline gives them. Its
+            `inputs` name the fields of a batch that it takes: also (K, 3, 3) `frames`, if it rotates its code by them.
+
+        Example:
+            pipeline = desc3d.compose("default")
+            network = pipeline.network()
+            batch = pipeline(next(desc3d.batches(pipeline)), network.inputs)
+            program = torch.export.export(network, tuple(batch[name][:8] for name in network.inputs))
+        """
+        stages = self.stages_for(["descriptors", "scores"])
+        return Network(stages, str(self.plan.flow.latest), self.gives_scores).eval()
 
     def scan(self, cloud: Cloud, radius: float) -> Scan:
         """The cloud as its components see it, once it is known to have the attributes that they need."""

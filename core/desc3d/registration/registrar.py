@@ -56,7 +56,7 @@ class Registrar:
     ) -> None:
         self.pipeline, self.seed = pipeline, seed
         self.solver, self.refiner, self.verifier = pipeline.solver, pipeline.refiner, pipeline.verifier
-        self.detector = pipeline.detector if detector is None else open_detector(detector, pipeline.place)
+        self.detector = pipeline.detector if detector is None else open_detector(detector, pipeline.device)
         self.count = check_count(KEYPOINTS if keypoints is None else keypoints)
         self.solver_chooses_keypoints = keypoints is None and detector is None and pipeline.plan.detector.entry.default
         self.solver_chooses_matches = True

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from desc3d import registry
 from desc3d.errors import InputError
 from desc3d.pipelines.plan import Plan
-from desc3d.testing import components, formats, stages
+from desc3d.testing import components, formats, registration, stages
 from desc3d.testing.assertions import NotCheckedError
 from desc3d.testing.equivariance import rotation
 from desc3d.testing.harness import Harness, plans_with
@@ -27,6 +27,8 @@ _OF_STAGES = (
 _OF_OTHERS = {
     "detector": (components.keypoints, components.pose_and_order),
     "solver": (components.poses,),
+    "refiner": (registration.refinement,),
+    "verifier": (registration.verification,),
     "dataset": (components.scenes, components.recognition),
     "importer": (components.recognition, components.destination),
     "format": (formats.round_trip, formats.map_coordinates, formats.foreign_file),

@@ -12,8 +12,8 @@ from desc3d.features.detection import detect
 from desc3d.geometry import make_pose, move, pose_error, random_rotation
 from desc3d.interfaces import Matches, Scorer
 from desc3d.pipelines import compose
+from desc3d.pipelines.samples import landscape
 from desc3d.testing.assertions import NotCheckedError, require
-from desc3d.testing.samples import landscape
 
 _COUNT = 20
 

@@ -12,9 +12,9 @@ from desc3d.harmonics import SO3Transform, grid_rotations, rotate_spectrum, row_
 from desc3d.interfaces import Batch, Encoder, Layout, Orienter, Port, Representation
 from desc3d.pipelines import build
 from desc3d.pipelines.plan import resolve
+from desc3d.pipelines.samples import landscape, patches_of
 from desc3d.testing.assertions import NotCheckedError, require
 from desc3d.testing.harness import Harness
-from desc3d.testing.samples import landscape, patches_of
 
 # Grids and samples make turning inexact. A result may move by this share of the distance between unrelated ones.
 _MOST_DRIFT = 0.5

@@ -13,8 +13,8 @@ from desc3d.interfaces import Batch, Loss, Stage
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.composing import plan_of
 from desc3d.pipelines.plan import Plan
+from desc3d.pipelines.samples import two_scans
 from desc3d.testing.hybrids import allowed, runnable
-from desc3d.testing.samples import two_scans
 
 _MOST_HELPERS = 2
 

@@ -16,9 +16,10 @@ from desc3d.features import describe
 from desc3d.pipelines import Pipeline, build, compose
 from desc3d.pipelines.composing import plan_of
 from desc3d.pipelines.plan import Part, Plan, resolve
+from desc3d.pipelines.samples import landscape
 from desc3d.pipelines.spec import Training, Use
 from desc3d.testing.assertions import require, require_gradients
-from desc3d.testing.samples import Landscapes, landscape
+from desc3d.testing.samples import Landscapes
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.sampling import Sampler
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from desc3d.interfaces import Batch, Loss, Pooler, Representation
+from desc3d.pipelines.samples import PER_SCAN, landscape, patches_of
 from desc3d.testing.assertions import NotCheckedError, require, require_close, require_gradients
 from desc3d.testing.harness import Harness
 from desc3d.testing.hybrids import reopened
-from desc3d.testing.samples import KEYPOINTS, landscape, patches_of
 
 # Fields that carry no gradient of their own.
 _CONSTANT = ("frames", "target")
@@ -25,11 +25,11 @@ def shapes(harness: Harness) -> None:
             harness.stage.learns or not list(harness.stage.parameters()), "it has parameters; declare that it `learns`"
         )
     cloud = landscape(0)
-    lonely = patches_of(cloud, cloud.points[:KEYPOINTS] + 50 * np.eye(KEYPOINTS, 3))
+    lonely = patches_of(cloud, cloud.points[:PER_SCAN] + 50 * np.eye(PER_SCAN, 3))
     fed = harness.fed()
     for results in harness.results(), harness.results(Batch([lonely, lonely], fed.device, fed.apart)):
         for name, tensor in results.items():
-            rows = 2 if _is_for_clouds(harness, name) else 2 * KEYPOINTS
+            rows = 2 if _is_for_clouds(harness, name) else 2 * PER_SCAN
             declared = () if isinstance(harness.stage, Loss) else (rows, *harness.stage.wiring.writes[name].shape)
             require(tensor.shape == declared, f"{name} has shape {tuple(tensor.shape)}; declared is {declared}")
             require(tensor.dtype == torch.float32, f"{name} is {tensor.dtype}, not float32")
@@ -89,11 +89,11 @@ def batch_independence(harness: Harness) -> None:
         raise NotCheckedError("a loss is over its batch")
     together, second = harness.results(), patches_of(landscape(1))
     for_clouds = any(_is_for_clouds(harness, name) for name in together)
-    shuffled = np.random.default_rng(0).permutation(KEYPOINTS)
+    shuffled = np.random.default_rng(0).permutation(PER_SCAN)
     for rows in [shuffled] if for_clouds else [shuffled, shuffled[:1]]:
         alone = Batch([replace(second, centres=second.centres[rows], _found={})], harness.pipeline.device)
         for name, tensor in harness.results(alone).items():
-            expected = together[name][1:] if for_clouds else together[name][KEYPOINTS + rows]
+            expected = together[name][1:] if for_clouds else together[name][PER_SCAN + rows]
             require_close(tensor, expected, f"{name} depends on the rest of the batch")
 
 
@@ -101,7 +101,7 @@ def point_order(harness: Harness) -> None:
     """Nor on the order of the cloud's points or, unless a pooler is `ordered`, of its members."""
     fed, rng, stage = harness.fed(), np.random.default_rng(0), harness.stage
     clouds = [patches.scan.cloud for patches in fed.patches]
-    shuffled = [patches_of(own.subset(rng.permutation(len(own))), own.points[:KEYPOINTS]) for own in clouds]
+    shuffled = [patches_of(own.subset(rng.permutation(len(own))), own.points[:PER_SCAN]) for own in clouds]
     _require_same(harness.results(Batch(shuffled, fed.device, fed.apart)), harness.results(), "the order of the points")
     if isinstance(stage, Pooler) and not stage.ordered:
         arguments = stage.arguments(fed)

@@ -57,9 +57,25 @@ def train(
 ) -> Pipeline:
     """Train a pipeline, write the model with the best validation loss to `out`, and return that model.
 
-    `settings` replace keys of the spec's `train`, such as `steps`. It starts from fresh weights unless
-    `fine_tune`. State and log are kept in the folder `<out>.run`; the same call resumes from there.
-    Under `torchrun`, each process draws its own batches, and their gradients are averaged.
+    State and log are kept in the folder `<out>.run`, and the same call resumes from there.
+
+    Args:
+        pipeline: A preset, shorthand, spec, model file or `Pipeline`.
+        out: The `.safetensors` to write.
+        data: A folder, the name of a generated dataset, or a list of them to mix. By default, simulated rooms.
+        radius: The support radius, in the scans' unit, or "auto". By default the spec's.
+        fine_tune: Start from the pipeline's own weights, not from fresh ones.
+        force: Replace `out`, and discard a checkpoint with other settings.
+        device: "cpu", "cuda" or the like. By default a GPU, if there is one.
+        progress: Whether to show progress on stderr.
+        distributed: Under `torchrun`, each process draws its own batches, and their gradients are averaged.
+        settings: Keys of the spec's `train` to replace, such as `steps`.
+
+    Returns:
+        The trained `Pipeline`.
+
+    Example:
+        model = desc3d.train("points+pointnet", "pointnet.safetensors", "scans/", radius="auto", steps=500)
     """
     out, processes = Path(out), ProcessGroup.joined(distributed)
     progress = progress and processes.is_rank_0
@@ -97,21 +113,31 @@ def train(
         processes.wait()
         run.resume(learner, optimiser, discard_other=force)
         processes.broadcast(learner.state_dict().values())
-        _take_steps(learner, optimiser, run, samplers[0], samplers[1], bar)
+        try:
+            _take_steps(learner, optimiser, run, samplers[0], samplers[1], bar)
+        except (torch.OutOfMemoryError, torch.AcceleratorError) as error:
+            raise InputError(_advice(error, learner, run)) from error
         if not all(processes.gathered([run.best.exists()] * processes.is_rank_0)):  # taken away since it was written
             run.best_loss = math.inf
             _validate(learner, samplers[1], run)
             processes.wait()
         _finish(learner, run, datasets, out, force, fine_tune, bar)
     processes.wait()
-    return compose(out, learner.place)
+    return compose(out, learner.device)
+
+
+def _advice(error: Exception, learner: Pipeline, run: Run) -> str:
+    cause = f"Training stopped at step {run.step}, on {learner.device}: {str(error).splitlines()[0].split('. ')[0]}."
+    kept = f" Repeat the command to resume from {run.checkpoint}." if run.checkpoint.exists() else ""
+    smaller = " start again with a smaller --batch and --force," * isinstance(error, torch.OutOfMemoryError)
+    return f"{cause}{kept} If it fails again, free the GPU,{smaller} or give another --device."
 
 
 def _finish(
     learner: Pipeline, run: Run, datasets: list[Dataset], out: Path, force: bool, fine_tune: bool, bar: Progress
 ) -> None:
     """Write the best model, with its verifier fitted if that learns. Fine-tuning keeps the verifier as it was."""
-    best, pairs = compose(run.best, learner.place), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
+    best, pairs = compose(run.best, learner.device), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
     if not fine_tune and isinstance(best.verifier, LearnedVerifier):
         if pairs >= _FEWEST_VERIFIER_PAIRS:
             fit_verifier(best, datasets, pairs, bar, run.processes)
@@ -136,7 +162,7 @@ def with_settings(
     written["train"] |= {key: value for key, value in settings.items() if value is not None}
     written["radius"] = written["radius"] if radius is None else radius
     plan = resolve(validated(Spec, written, "the options"), pipeline.name, fill=False)
-    return build(plan, pipeline.place, pipeline.name)
+    return build(plan, pipeline.device, pipeline.name)
 
 
 def _check_trainable(learner: Pipeline) -> None:

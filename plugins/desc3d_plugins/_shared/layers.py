@@ -28,5 +28,5 @@ def rectified(layer: Any, given: Tensor) -> Tensor:
     if given.dtype != torch.float32:
         return torch.relu_(layer(given))
     return torch.relu_(matmul(given.flatten(0, -2), layer.weight.T) + layer.bias).view(
-        *given.shape[:-1], len(layer.bias)
+        *given.shape[:-1], layer.out_features
     )

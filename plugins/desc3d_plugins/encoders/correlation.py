@@ -60,6 +60,8 @@ class Correlation(Tables):
 
     def filters(self) -> list[Tensor]:
         """For each degree, the matrix from (column, channel) to (column, channel). Kept between inferences."""
+        if torch.compiler.is_compiling():
+            return self._build_filters()
         if torch.is_grad_enabled():
             self._cached = None
             return self._build_filters()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from desc3d.compute import Operation, kernel, launch
+from desc3d.compute import Operation, kernel, launch, takes_cpu_path
 from desc3d.geometry import Floats
 
 _EPSILON = 1e-5
@@ -14,7 +14,7 @@ _EPSILON = 1e-5
 
 def normalise_and_rectify(images: Tensor) -> Tensor:
     """Each channel of each (N, C, H, W) image to mean 0 and variance 1, then ReLU."""
-    if not images.is_cpu:
+    if not takes_cpu_path(images):
         # torch's own norms would reorder the channels, twice.
         variance, mean = torch.var_mean(images.float(), (2, 3), correction=0, keepdim=True)
         scale = torch.rsqrt(variance + _EPSILON)

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from desc3d.compute import takes_cpu_path
 from desc3d.interfaces import Encoder, Layout, MismatchError, Port, Wiring
 from desc3d_plugins._shared.layers import Width
 from desc3d_plugins.encoders.instance_norm import normalise_and_rectify
@@ -61,7 +62,7 @@ class L2Net(Encoder):
 
     def forward(self, views: Tensor) -> Tensor:
         images = views.flatten(0, 1)
-        tiles = images.split(self.tile) if images.is_cpu and not (self.norms and self.training) else [images]
+        tiles = images.split(self.tile) if takes_cpu_path(images) and not (self.norms and self.training) else [images]
         return torch.unflatten(torch.cat([self._encode(tile) for tile in tiles]), 0, views.shape[:2])
 
     def _encode(self, images: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from desc3d.compute import takes_cpu_path
 from desc3d.harmonics import Rectifier, SO3Transform, SphereTransform, spectrum_size
 from desc3d.interfaces import Encoder, Layout, MismatchError, Port, Wiring
 from desc3d_plugins.encoders.correlation import Correlation, SpectralNorm, Support, support_rotations
@@ -84,12 +85,12 @@ class S2CNN(Encoder):
         self.tile = max(4, _TILE // max(channels * spectrum_size(b) for channels, b in hidden))
 
     def forward(self, signal: Tensor) -> Tensor:
-        if signal.is_cpu and not self.training:
+        if takes_cpu_path(signal) and not self.training:
             return torch.cat([self._encode(tile) for tile in signal.split(self.tile)])
         return self._encode(signal)
 
     def _encode(self, signal: Tensor) -> Tensor:
-        count = len(signal)
+        count = signal.shape[0]
         spectrum = self.sphere.analyse(signal.flatten(0, 1))
         for layer, correlation in enumerate(self.correlations):
             spectrum = correlation(spectrum.unflatten(1, (count, -1)))

@@ -40,4 +40,4 @@ class SoftView(Pooler):
         # With channels last, as convolutions leave them, nothing is copied.
         features, scores = (x.permute(0, 2, 3, 1).reshape(*members.shape[:2], -1) for x in (images, attention))
         fused: Tensor = (scores.softmax(1) * features).sum(1).view(-1, *self.image_shape[1:], self.image_shape[0])
-        return fused.permute(0, 3, 1, 2).reshape(len(members), *members.shape[2:])
+        return fused.permute(0, 3, 1, 2).reshape(members.shape[0], *members.shape[2:])

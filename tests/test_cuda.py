@@ -12,10 +12,13 @@ import torch
 
 import desc3d
 from cuda_on_host import OnHost
+from desc3d import threads
 from desc3d.geometry import neighbours
 from desc3d.interfaces import Batch, Matches
-from desc3d.pipelines import devices
+from desc3d.pipelines import composing, devices, pipeline
 from desc3d.pipelines.samples import landscape, patches_of
+from desc3d.testing.samples import Landscapes
+from desc3d.training.optimiser import Optimiser
 from desc3d_plugins._shared.moments import moments
 from desc3d_plugins.solvers.consensus import Consensus
 from desc3d_plugins.solvers.ransac import Ransac
@@ -119,40 +122,84 @@ def test_machine_code_is_compiled_once_and_then_read_from_the_cache(launched, mo
     assert cuda.machine_code(launched[1], H100) == (name, code)
 
 
+def test_an_easy_pair_takes_few_launches_and_sends_each_scan_once(launched, monkeypatch, room):
+    from desc3d.compute import cuda_arguments
+
+    uploads, upload, expected = [], cuda_arguments._uploaded, desc3d.register(*room[:2])
+    monkeypatch.setattr(cuda_arguments, "_uploaded", lambda *given: uploads.append(given[0]) or upload(*given))
+    monkeypatch.setattr(desc3d.Pipeline, "kernel_device", CPU)
+    monkeypatch.setattr(threads, "thread_count", lambda: 1)  # the host runs one kernel at a time
+    monkeypatch.setattr(pipeline, "thread_count", lambda: 1)
+    monkeypatch.setattr(pipeline, "_CHUNK", pipeline._GPU_CHUNK)
+    np.testing.assert_allclose(desc3d.register(*room[:2]).transform, expected.transform, atol=1e-3)
+    assert 0 < len(launched) <= 12 and sum(map(bool, uploads)) <= 8
+
+    patches, uploads[:] = patches_of(landscape(0)), []
+    for radius in 0.5, 1.0:
+        patches.within(radius, CPU)
+    assert [len(arrays) for arrays in uploads] == [4, 1]  # the grid and the centres, then only the centres
+
+
 @pytest.fixture
 def pretend_gpu(monkeypatch):
-    """The CPU stands in for a GPU. The list that it gives holds the devices on which keypoints were described."""
-    monkeypatch.setattr(devices, "_has_gpu", lambda: True)
-    monkeypatch.setattr(devices, "_failures", [])
+    """The CPU under another name stands in for a GPU. It gives a list of whether each inference ran there."""
+    monkeypatch.setattr(devices, "_gpu", lambda: "cpu:0")
+    monkeypatch.setattr(devices, "_failed", False)
     monkeypatch.setattr(devices, "_agreed", set())
-    used, infer = [], desc3d.Pipeline.infer
-    monkeypatch.setattr(
-        desc3d.Pipeline, "infer", lambda own, *rest: used.append(own.chosen_for_user) or infer(own, *rest)
-    )
-    return used
+    monkeypatch.setattr(devices, "_SMALL_CALL", 2**23)
+    used, infer, build = [], desc3d.Pipeline.infer, composing.build
+
+    def marked(plan, device, *rest):
+        model = build(plan, device, *rest)
+        model.on_gpu = device == "cpu:0"
+        return model
+
+    monkeypatch.setattr(composing, "build", marked)
+    monkeypatch.setattr(desc3d.Pipeline, "on_gpu", False, raising=False)
+    monkeypatch.setattr(desc3d.Pipeline, "infer", lambda own, *rest: used.append(own.on_gpu) or infer(own, *rest))
+    composing._preset.cache_clear()
+    yield used
+    composing._preset.cache_clear()
 
 
-def test_a_gpu_that_agrees_is_the_default_and_bad_input_does_not_count_against_it(pretend_gpu, room, tmp_path):
-    with pytest.raises(desc3d.InputError, match="no points"):
-        desc3d.describe(np.empty((0, 3)))
+def test_a_gpu_that_agrees_is_the_default_for_large_calls(pretend_gpu, room, tmp_path):
+    desc3d.describe(room[0], 100)
     desc3d.describe(room[0], 10)
-    desc3d.describe(room[0], 10, device="cpu")
-    desc3d.describe(room[0], 10, desc3d.compose("default"))
-    assert pretend_gpu == [True, False, False]
+    desc3d.describe(room[0], 100, device="cpu")
+    desc3d.describe(room[0], 100, desc3d.compose("default"))
+    assert pretend_gpu == [True, False, False, False]
     assert desc3d.train("points+pointnet", tmp_path / "a.safetensors", steps=1, batch=2, sources=1).ready
-    assert len(devices._agreed) == 2 and not devices._failures
+    assert len(devices._agreed) == 2 and not devices._failed
+
+
+def test_bad_input_is_tried_once_and_does_not_count_against_the_gpu(pretend_gpu, caplog):
+    tried = []
+
+    @devices.on_best_device
+    def call(pipeline="default", device=None, progress=False):
+        tried.append(device)
+        raise desc3d.InputError("bad")
+
+    for name in "default", "no-such-pipeline":
+        with pytest.raises(desc3d.InputError):
+            call(name)
+    assert tried == ["cpu:0"] and not devices._failed and not caplog.text
 
 
 @pytest.mark.parametrize("fault", ["wrong results", "an error at once", "an error later"])
-def test_a_gpu_that_fails_cannot_spoil_a_default_run(pretend_gpu, room, monkeypatch, caplog, fault):
+def test_a_gpu_that_fails_is_named_at_once_and_cannot_spoil_a_default_run(
+    pretend_gpu, room, monkeypatch, caplog, fault
+):
     expected, forward = desc3d.describe(room[0], 100, device="cpu").descriptors, desc3d.Pipeline.forward
 
-    def faulty(pipeline, batch, *fields):
-        forward(pipeline, batch, *fields)
-        if pipeline.chosen_for_user and fault == "wrong results":
+    def faulty(model, batch, *fields):
+        forward(model, batch, *fields)
+        if model.on_gpu and fault == "wrong results":
             batch["descriptors"] = batch["descriptors"].roll(1, 1)
-        elif pipeline.chosen_for_user and (fault == "an error at once" or len(batch.valid) > 30):
+        elif model.on_gpu and (fault == "an error at once" or len(batch.valid) > 30):
             raise torch.OutOfMemoryError("CUDA out of memory")
+        elif len(batch.valid) > 30:
+            assert "The GPU failed" in caplog.text
         return batch
 
     monkeypatch.setattr(desc3d.Pipeline, "forward", faulty)
@@ -163,14 +210,22 @@ def test_a_gpu_that_fails_cannot_spoil_a_default_run(pretend_gpu, room, monkeypa
 
 
 def test_nor_can_one_that_is_there_but_cannot_be_used(pretend_gpu, room, monkeypatch, caplog):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setenv("LOCAL_RANK", "0")
-    zeros = torch.zeros
-    monkeypatch.setattr(
-        torch,
-        "zeros",
-        lambda *size, device=None, **rest: zeros(
-            *size, device="cuda:99" if str(device).startswith("cuda") else device, **rest
-        ),
-    )
-    assert desc3d.describe(room[0], 10, "default+random").valid.any() and "Cannot use device" in caplog.text
+    monkeypatch.setattr(devices, "_gpu", lambda: "cuda:99")
+    assert desc3d.describe(room[0], 100, "default+random").valid.any() and "Cannot use device" in caplog.text
+
+
+def test_training_that_runs_out_of_memory_stops_with_its_checkpoint_and_resumes(pretend_gpu, monkeypatch, tmp_path):
+    step, steps = Optimiser.step, []
+
+    def failing(optimiser, loss, number):
+        steps.append(number)
+        if len(steps) == 3:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1 GiB")
+        step(optimiser, loss, number)
+
+    monkeypatch.setattr(Optimiser, "step", failing)
+    options = {"steps": 3, "batch": 2, "sources": 1, "validate_every": 2, "radius": 1.0}
+    train = partial(desc3d.train, "points", tmp_path / "a.safetensors", Landscapes(Landscapes.Config()), **options)
+    with pytest.raises(desc3d.InputError, match=r"step 2.*out of memory.*checkpoint.*--batch"):
+        train()
+    assert train().ready and steps == [0, 1, 2, 2]

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from desc3d_plugins.solvers.cascade.judge import SIZE, Judge, Lesson
 from scipy.spatial import KDTree
 
 import desc3d
@@ -19,7 +18,6 @@ from desc3d.geometry import (
     pose_error,
     random_rotation,
     range_image,
-    refine,
     sorted_cells,
 )
 from desc3d.geometry.surface import make_surface, nearest, with_normals
@@ -31,6 +29,7 @@ from desc3d.training.pairing import Paired
 from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
+from desc3d_plugins.verifiers.learned.network import SIZE, Network, TrainingSample
 
 
 def naive_cylinder(offsets, azimuths, rings, heights):
@@ -111,7 +110,8 @@ def test_the_pose_is_refined_below_the_noise(noise):
 
     source, target = Scan(hills(), 0.5, 1 / 15), Scan(hills(), 0.5, 1 / 15)
     truth = make_pose(None, target.to_local(source.centre))
-    pose, _ = refine(source, target, make_pose(None, np.array([0.1, -0.1, 0.05])) @ truth)
+    refiner, rough = desc3d.compose().refiner, make_pose(None, np.array([0.1, -0.1, 0.05])) @ truth
+    (pose,) = refiner.refine(source, target, refiner.refine_coarsely(source, target, rough[None], 800, 20).poses).poses
     assert (
         0.5 * np.linalg.norm(move(source.points, pose) - move(source.points, truth), axis=1).mean() < 0.0005 + noise / 3
     )
@@ -156,12 +156,12 @@ def test_free_space_lies_between_the_sensor_and_the_scan():
     assert np.mean(nearer > 1) > 0.9 and np.all(on < 1e-3) and np.all(further < -1)
 
 
-def test_the_judge_learns_odds_that_more_support_never_lowers():
-    rng, judge = np.random.default_rng(0), Judge()
+def test_the_verifier_learns_odds_that_more_support_never_lowers():
+    rng, network = np.random.default_rng(0), Network()
     lists = rng.normal(size=(300, 5, SIZE))
-    judge.fit([Lesson(each, (each[:, 0] == each[:, 0].max()) & (each[:, 0] > 1)) for each in lists], 0)
+    network.fit([TrainingSample(each, (each[:, 0] == each[:, 0].max()) & (each[:, 0] > 1)) for each in lists], 0)
     probes = rng.normal(size=(50, SIZE))
-    odds = np.array([judge.log_odds(np.c_[np.full(50, support), probes[:, 1:]]) for support in (-1, 0, 1, 2.5, 100)])
+    odds = np.array([network.log_odds(np.c_[np.full(50, support), probes[:, 1:]]) for support in (-1, 0, 1, 2.5, 100)])
     assert (np.diff(odds, axis=0) >= 0).all() and np.median(odds[1]) < 0 < np.median(odds[3])
 
 
@@ -173,7 +173,7 @@ def test_the_poses_of_worlds_are_true(kind):
     assert np.quantile(distances, 0.1) < 0.01 * np.linalg.norm(target.std(0))
 
 
-def test_training_fits_the_solver_and_stores_it(tmp_path, monkeypatch, room):
+def test_training_fits_the_verifier_and_stores_it(tmp_path, monkeypatch, room):
     monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
     spec = {
         "stages": ["axis", "cylinder", {"circular": {"width": 16, "size": 32}}, "maxmean", "embedding"],
@@ -185,11 +185,11 @@ def test_training_fits_the_solver_and_stores_it(tmp_path, monkeypatch, room):
     assert desc3d.register(*room[:2], tmp_path / "model.safetensors").matches < 1000
 
 
-def test_the_usual_settings_fit_a_solver_and_a_shorter_run_says_that_it_did_not(desc):
+def test_the_usual_settings_fit_a_verifier_and_a_shorter_run_says_that_it_did_not(desc):
     usual = desc3d.compose("cylinder+cascade").spec.train
     assert usual.steps * usual.solver_pairs >= loop._FEWEST_VERIFIER_PAIRS
     short = desc("compose", "cylinder+cascade", "--train", "--data", "shapes", "--steps", 1, "--batch", 2)
-    assert short.returncode == 0 and "'cascade' stays unfitted" in short.stderr
+    assert short.returncode == 0 and "'learned' stays unfitted" in short.stderr
 
 
 def test_muon_resumes_with_its_momentum():

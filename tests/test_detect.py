@@ -10,7 +10,7 @@ import desc3d
 from conftest import write_ply
 from desc3d import InputError, registry
 from desc3d.datasets import open_dataset
-from desc3d.geometry import Scan, make_pose, move, pose_error, random_rotation, representatives
+from desc3d.geometry import Scan, make_pose, move, pose_error, random_rotation, representatives, suppress
 from desc3d.interfaces import Ranking
 
 DETECTORS = [entry.name for entry in registry.entries("detector")]
@@ -71,7 +71,8 @@ def test_suppression_against_the_greedy_rule():
     for row, place in enumerate(places):
         kept += [row] if all(np.linalg.norm(place - places[other]) > 2 for other in kept) else []
     ranking = Ranking(np.arange(300), places, -np.arange(300.0))
-    assert ranking.suppressed(2).rows.tolist() == kept and ranking.suppressed(2, 3).rows.tolist() == kept[:3]
+    assert ranking.rows[suppress(ranking.positions, 2)].tolist() == kept
+    assert ranking.rows[suppress(ranking.positions, 2, 3)].tolist() == kept[:3]
 
 
 def test_farthest_points_against_the_greedy_rule(chair):

@@ -72,6 +72,37 @@ def test_calls_change_no_setting_work_in_forked_workers_and_match_in_bounded_mem
     subprocess.run([sys.executable, "-c", HOST], cwd=tmp_path, check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})
 
 
+GUEST = """
+import numba, sympy
+import desc3d
+desc3d.Cloud
+x = sympy.Symbol("x")
+assert numba.njit(sympy.lambdify(x, x + 1, "math"))(1) == 2  # a function with no module
+"""
+INTERPRETED = """
+import sys, warnings
+import numpy as np
+import desc3d
+from desc3d.pipelines.samples import landscape
+warnings.simplefilter("error")
+cloud = landscape(0, 400)
+found = [desc3d.describe(cloud, np.arange(2), name, 1.0).descriptors for name in ("default", "equivariant", "multiview", "ukpgan")]
+result = desc3d.register(cloud, cloud.points[:300] + 1, radius=1.5, keypoints=40)
+np.save(sys.argv[1], np.concatenate([each.ravel() for each in (*found, result.transform)]))
+"""
+
+
+def test_other_peoples_numba_code_still_compiles():
+    subprocess.run([sys.executable, "-c", GUEST], check=True)
+
+
+def test_kernels_give_the_same_results_when_numba_is_told_not_to_compile(tmp_path):
+    for off in "01":
+        environment = os.environ | {"NUMBA_DISABLE_JIT": off}
+        subprocess.run([sys.executable, "-c", INTERPRETED, tmp_path / f"{off}.npy"], env=environment, check=True)
+    np.testing.assert_allclose(*(np.load(tmp_path / f"{off}.npy") for off in "01"), atol=0.01)
+
+
 def test_threads_that_share_a_pipeline_get_the_results_of_one(room):
     model = desc3d.compose("multiview").train()  # whose batch norms would learn from a call in the wrong mode
     calls = [lambda: desc3d.describe(room[0], 64, model).descriptors] * 5 + [
@@ -161,7 +192,7 @@ def test_tiled_matching_agrees_with_the_whole_table():
 
 def test_matching_sets_of_any_size_takes_few_sizes_of_product(monkeypatch):
     sizes = set()
-    monkeypatch.setattr(matching, "matmul", lambda a, b: sizes.add((a.shape, b.shape)) or a @ b)
+    monkeypatch.setattr(matching, "exact_matmul", lambda a, b: sizes.add((a.shape, b.shape)) or a @ b)
     for count in range(1, 500, 7):
         found = nearest_rows(ours := torch.randn(count, 8, generator=torch.Generator().manual_seed(0)), ours.flip(0))
         assert found.partners.tolist() == list(reversed(range(count))) and len(found.closest) == count
@@ -171,7 +202,8 @@ def test_matching_sets_of_any_size_takes_few_sizes_of_product(monkeypatch):
 @pytest.mark.parametrize("preset", ["default", "equivariant", "multiview", "ukpgan"])
 def test_a_cpu_without_bfloat16_or_onednn_gives_the_same_descriptors(room, monkeypatch, preset):
     usual = desc3d.describe(room[0], np.arange(0, 6000, 60), preset).descriptors
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    monkeypatch.setattr(compute.products, "_ONEDNN", False)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", None)  # as if torch had dropped it
+    monkeypatch.setattr(compute.products, "_has_onednn", compute.products._has_onednn.__wrapped__)
     plain = desc3d.describe(room[0], np.arange(0, 6000, 60), preset).descriptors
     assert np.linalg.norm(usual - plain) < 0.05 * np.linalg.norm(plain - plain.mean(0))

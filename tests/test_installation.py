@@ -33,6 +33,8 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     assert homes.count(str(site)) == 2
     assert run(sys.executable, "-m", "desc3d", "demo", path=site, cwd=tmp_path).returncode == 0
     assert (tmp_path / "demo.png").exists()
+    again = run(sys.executable, "-m", "desc3d", "register", "source.ply", "target.ply", path=site, cwd=tmp_path)
+    assert again.returncode == 0
 
 
 def install(site, name, source):
@@ -62,12 +64,13 @@ def test_the_plugin_in_the_docs_works_beside_broken_and_clashing_ones(tmp_path):
 
 KERNELS = {
     "__init__.py": "",
-    "inner.py": "from desc3d.compute import kernel\n@kernel\ndef value(): return 1",
+    "inner.py": "from desc3d.compute import kernel\nfrom .constants import ONE\n@kernel\ndef value(): return 1 * ONE",
+    "constants.py": "ONE = 1",
     "outer.py": "from desc3d.compute import kernel\nfrom .inner import value\n@kernel\ndef twice(): return 2 * value()",
 }
 
 
-def test_compiling_is_announced_once_and_redone_when_a_called_kernel_changes(tmp_path):
+def test_compiling_is_announced_once_and_redone_when_a_called_kernel_or_an_imported_constant_changes(tmp_path):
     (package := tmp_path / "desc3d_own").mkdir()
     for name, source in KERNELS.items():
         (package / name).write_text(source)
@@ -85,3 +88,5 @@ def test_compiling_is_announced_once_and_redone_when_a_called_kernel_changes(tmp
     assert [call(), call()] == [("2", 1), ("2", 0)]
     (package / "inner.py").write_text(KERNELS["inner.py"].replace("1", "21"))
     assert call() == ("42", 1)
+    (package / "constants.py").write_text("ONE = 10")
+    assert [call(), call()] == [("420", 1), ("420", 0)]

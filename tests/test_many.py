@@ -14,6 +14,7 @@ from desc3d.datasets import open_dataset
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
 from desc3d.interfaces import Verdict
 from desc3d.progress import progress_bar
+from desc3d.registration import extraction
 from desc3d.registration.multiway import listing
 from desc3d.registration.multiway import register as joining
 from desc3d.registration.multiway.groups import Groups
@@ -29,10 +30,8 @@ def assert_near(estimate, truth, at, degrees=1.5, distance=0.04):
 
 def test_scans_end_in_the_first_ones_frame_and_are_described_once(tour, monkeypatch):
     clouds, poses = tour
-    seen, infer = [], desc3d.registration.pairwise.infer_features
-    monkeypatch.setattr(
-        desc3d.registration.pairwise, "infer_features", lambda *given: seen.append(given[2].tobytes()) or infer(*given)
-    )
+    seen, infer = [], extraction.infer_features
+    monkeypatch.setattr(extraction, "infer_features", lambda *given: seen.append(given[2].tobytes()) or infer(*given))
     result = desc3d.register_many(clouds)
     assert result.success and result.reference == 0 and len(seen) == len(set(seen))
     np.testing.assert_array_equal(result.transforms[0], np.eye(4))

@@ -12,6 +12,7 @@ from conftest import DESC, write_ply
 from desc3d import registry
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLE_PACKAGES = "desc3d-spin", "desc3d-gicp", "desc3d-pytorch3d"
 
 
 def pip_install(site, packages):
@@ -49,7 +50,7 @@ def test_a_new_package_of_each_kind_installs_and_passes_its_test(desc, tmp_path,
     run = pip_install(tmp_path / "site", packages)
     assert f"{len(packages)} passed" in run(sys.executable, "-m", "pytest", *packages)
     assert len((tmp_path / "desc3d-my-encoder/desc3d_my_encoder/encoder.py").read_text().splitlines()) < 40
-    hybrid = "my-encoder+my-head+my-orienter+my-decoder+my-loss+my-detector+my-solver"
+    hybrid = "my-encoder+my-head+my-orienter+my-decoder+my-loss+my-detector+my-solver+my-refiner+my-verifier"
     run(DESC, "compose", hybrid, "--train", "--data", "my-dataset", "--steps", "1", "--batch", "4")
     run(sys.executable, "-c", "import desc3d; desc3d.write('a.my-format', desc3d.read('a.ply'))")
     assert len(run(DESC, "register", "a.my-format", "a.ply").splitlines()) == 4
@@ -83,9 +84,10 @@ assert desc3d.register("a.ply", "b.ply", "spin-small").success
 
 
 def test_the_example_packages(desc, tmp_path, room):
-    packages = [shutil.copytree(EXAMPLES / name, tmp_path / name) for name in ("desc3d-spin", "desc3d-pytorch3d")]
+    packages = [shutil.copytree(EXAMPLES / name, tmp_path / name) for name in EXAMPLE_PACKAGES]
     run = pip_install(tmp_path / "site", packages)
     run(sys.executable, "-m", "pytest", *packages)
+    assert len((tmp_path / "desc3d-gicp/desc3d_gicp/refiner.py").read_text().splitlines()) < 40
     write_ply(tmp_path / "a.ply", room[0]), write_ply(tmp_path / "b.ply", room[1])
     (tmp_path / "spec.yaml").write_text("stages: [spin: {side: 8}, mlp]\nlosses: {circle: {scale: 5}}")
     run(sys.executable, "-c", USE)

@@ -20,7 +20,10 @@ _OPTIONS: Any = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with numba, cached on disk and free of the GIL."""
     compiled: Any = numba.njit(**_OPTIONS)(function)
-    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+    if compiled is function:  # under NUMBA_DISABLE_JIT; hashes overflow on purpose
+        compiled = np.errstate(all="ignore")(function)
+        compiled.py_func = function
+    else:
         with suppress(RuntimeError):  # with nowhere to write, it compiles in each run
             compiled._cache = _Cache(function)
     return cast(Function, compiled)

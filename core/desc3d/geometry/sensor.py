@@ -90,7 +90,7 @@ def _misfit(
             ray = points[i, 0] - places[k, 0], points[i, 1] - places[k, 1], points[i, 2] - places[k, 2]
             ranges[i] = math.sqrt(dot(ray, ray)) + 1e-9
             away = dot(ray, row_of(normals, i))
-            total, bulge = total + (abs(away) < 0.2 * ranges[i]), bulge + outwards[i] * ((away < 0) - (away > 0))
+            total, bulge = total + (abs(away) < 0.2 * ranges[i]), bulge + outwards[i] * (int(away < 0) - int(away > 0))
             face, row, column = cube_pixel(ray, _PIXELS)
             pixel = (face * _PIXELS + row) * _PIXELS + column
             pixels[i], nearest[pixel] = pixel, min(nearest[pixel], ranges[i])

@@ -27,6 +27,7 @@ from desc3d.threads import keep_freed_memory, parallel_map, thread_count
 
 # Outside training: the most keypoints in a batch, and the bytes that a batch may take.
 _CHUNK, _GPU_CHUNK = (256, 2**28), (4096, 2**33)
+_GRAIN = 16
 # For what threads share: torch's generator, and a pipeline's mode.
 _lock = threading.RLock()
 
@@ -183,7 +184,7 @@ class Pipeline(nn.Module):
         most, room = _CHUNK if on_cpu else _GPU_CHUNK
         each = max(bytes_per_keypoint(self.plan), scan.grid.search_bytes)  # a scan that is not thinned may be dense
         chunk = min(most, max(1, min(room, capacity(self.device) // 8) // each))
-        grain, workers = max(1, min(chunk, _CHUNK[0]) // 16), thread_count() if on_cpu else 1
+        grain, workers = max(1, min(chunk // 16, _GRAIN)), thread_count() if on_cpu else 1
 
         @torch.no_grad()
         def fill(rows: slice) -> None:

@@ -55,7 +55,7 @@ def _by_vote(axis: Vector, offsets: Floats) -> Vector:
     votes, heights = 0, 0.0
     for i in lanes(offsets.shape[1]):
         height = dot(axis, (offsets[0, i], offsets[1, i], offsets[2, i]))
-        votes += (height > 0) - (height < 0)
+        votes += int(height > 0) - int(height < 0)
         heights += height
     votes, heights = lane_sum(votes), lane_sum(heights)
     return scaled(axis, -1.0 if votes < 0 or (votes == 0 and heights < 0) else 1.0)

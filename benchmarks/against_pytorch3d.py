@@ -14,7 +14,7 @@ from timing import finish, report, seconds
 
 torch.set_num_threads(1)
 scan = Scan(desc3d.read(sys.argv[1]), 0.3, voxel=0)
-places = scan.points[np.random.default_rng(0).choice(len(scan.points), 4)].astype(np.float32)
+positions = scan.points[np.random.default_rng(0).choice(len(scan.points), 4)].astype(np.float32)
 
 
 def compare(what, unit, ours, theirs):
@@ -25,8 +25,8 @@ def compare(what, unit, ours, theirs):
 
 def rendering(name, cameras, side):
     stages = desc3d.compose({"stages": ["normal", {name: {"cameras": cameras, "side": side}}]}).stages
-    patches = Patches(scan, places, stages["normal_0"].from_patches(Patches(scan, places))[0].numpy())
-    return 1e3 * seconds(torch.no_grad()(lambda: stages[f"{name}_0"](patches)), repeats=3) / len(places)
+    patches = Patches(scan, positions, stages["normal_0"].from_patches(Patches(scan, positions))[0].numpy())
+    return 1e3 * seconds(torch.no_grad()(lambda: stages[f"{name}_0"](patches)), repeats=3) / len(positions)
 
 
 def chamfer(name, rows, points):

@@ -1,4 +1,4 @@
-"""Joint poses of whole scenes: pairwise recall, time and memory, with every scan turned at random.
+"""Joint poses of whole scenes: pairwise recall, time and memory, with every scan rotated at random.
 
 python benchmarks/many.py 3dmatch 3dmatch/3DLoMatch
 
@@ -23,14 +23,14 @@ rows, times = [], []
 for name, scene in datasets[0].items():
     rng, start = np.random.default_rng(0), time.perf_counter()
     clouds = {number: scene.cloud(number) for number in scene.scans}
-    turns = {number: make_pose(random_rotation(rng)) for number in clouds}
-    result = desc3d.register_many([cloud.moved(turns[number]) for number, cloud in clouds.items()])
+    rotations = {number: make_pose(random_rotation(rng)) for number in clouds}
+    result = desc3d.register_many([cloud.moved(rotations[number]) for number, cloud in clouds.items()])
     seconds, placed, recalls = time.perf_counter() - start, dict(zip(clouds, result.scans, strict=True)), []
     for dataset in datasets:
         outcomes = []
         for pair in filter(pose_counts, dataset[name].pairs):
             source, target = placed[pair.source], placed[pair.target]
-            pose = inverse(target.in_group @ turns[pair.target]) @ source.in_group @ turns[pair.source]
+            pose = inverse(target.in_group @ rotations[pair.target]) @ source.in_group @ rotations[pair.source]
             right = source.group == target.group and pose_is_right(pose, pair, clouds[pair.source].points)
             outcomes.append((right and source.transform is not None, right))
         recalls += list(100 * np.mean(outcomes, 0))

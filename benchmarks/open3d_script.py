@@ -9,7 +9,7 @@ open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
 
 
 def fpfh_ransac_icp(*scans, voxel):
-    """With the settings of Open3D's tutorial on global registration, but ICP on the thinned clouds."""
+    """With the settings of Open3D's tutorial on global registration, but ICP on the downsampled clouds."""
     near, clouds, features = open3d.geometry.KDTreeSearchParamHybrid, [], []
     for points in scans:
         clouds.append(open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points)).voxel_down_sample(voxel))

@@ -1,6 +1,6 @@
 """`register` beside Open3D and KISS-Matcher, on one core: python benchmarks/register.py DATA VOXEL [PAIRS]
 
-DATA has the 3DMatch layout. PAIRS of each scene are drawn (by default 20), and every scan is turned at random.
+DATA has the 3DMatch layout. PAIRS of each scene are drawn (by default 20), and every scan is rotated at random.
 The peers are given VOXEL; `register` is given nothing. It needs `pip install open3d kiss-matcher`, and Linux.
 """
 
@@ -41,14 +41,14 @@ for scene in open_dataset(sys.argv[1]):
     pairs = [pair for pair in scene.pairs if pose_counts(pair) and (pair.overlap or 1) >= 0.3]
     for pair in (pairs[index] for index in rng.permutation(len(pairs))[:sample]):
         clouds = [scene.cloud(number).points for number in (pair.source, pair.target)]
-        turns = [make_pose(random_rotation(rng)) for _ in clouds]
-        turned = [move(points, turn) for points, turn in zip(clouds, turns, strict=True)]
+        rotations = [make_pose(random_rotation(rng)) for _ in clouds]
+        rotated = [move(points, rotation) for points, rotation in zip(clouds, rotations, strict=True)]
         for name, method in methods.items():
             for _ in range(1 if rows[name] else 2):  # the first call warms up
                 start = time.perf_counter()
-                pose = method(*turned)
+                pose = method(*rotated)
                 seconds = time.perf_counter() - start
-            pose = inverse(turns[1]) @ pose @ turns[0]
+            pose = inverse(rotations[1]) @ pose @ rotations[0]
             rows[name].append(
                 (seconds, pose_is_right(pose, pair, clouds[0]), *pose_error(pose, pair.pose, clouds[0].mean(0)))
             )

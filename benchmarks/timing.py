@@ -46,13 +46,13 @@ def baseline_factor():
 
 
 def report(what, value, unit, at_least=None, under=None):
-    verdict = ""
+    outcome = ""
     if at_least is not None or under is not None:
         met = value >= at_least if under is None else value < under
         target = f"at least {at_least}" if under is None else f"under {under}"
-        verdict = f"  target {target}: {'met' if met else 'MISSED'}"
+        outcome = f"  target {target}: {'met' if met else 'MISSED'}"
         _missed.append(not met)
-    print(f"{what:<58}{value:>9.3g} {unit}{verdict}", flush=True)
+    print(f"{what:<58}{value:>9.3g} {unit}{outcome}", flush=True)
 
 
 def finish():

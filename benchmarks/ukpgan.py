@@ -27,8 +27,8 @@ paper = desc3d.compose("ukpgan-paper")
 
 def grids(count=5000):
     scan = Scan(scans[0], paper.spec.radius, voxel=0)
-    places = scan.points[np.random.default_rng(0).choice(len(scan.points), count)]
-    return paper.infer(scan, places.astype(np.float32), ["signal"])
+    positions = scan.points[np.random.default_rng(0).choice(len(scan.points), count)]
+    return paper.infer(scan, positions.astype(np.float32), ["signal"])
 
 
 ours, theirs = seconds(grids) / 5000, BASELINE * baseline_factor()

@@ -1,5 +1,5 @@
 # The paper's second ablation: the maximum over rotations leaves no pose in the code, so the decoder cannot
-# rebuild an unturned patch.
+# rebuild an unrotated patch.
 stages:
   - none
   - spherical

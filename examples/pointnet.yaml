@@ -1,4 +1,4 @@
-# The paper's first ablation: PointNet in place of the spherical CNN. Its code does not turn with the patch.
+# The paper's first ablation: PointNet in place of the spherical CNN. Its code is not equivariant.
 # The paper's size is points: 1024 and widths: [64, 128, 512].
 stages:
   - none

@@ -1,7 +1,7 @@
 """The paper's rotation test: python examples/rotation_test.py MODEL [MODEL ...]
 
-Turns a simulated scan about a random axis, and prints how far each model's codes move, relative to the distance
-between the codes of different patches. A code that turns with the patch is first turned back by the true rotation.
+Rotates a simulated scan about a random axis, and prints how far each model's codes move, relative to the distance
+between the codes of different patches. An equivariant code is first rotated back by the true rotation.
 """
 
 import sys
@@ -21,9 +21,9 @@ ANGLES = range(0, 181, 30)
 
 @torch.no_grad()
 def codes(model, points, rotation):
-    turned = points @ rotation.T
-    scan = Scan(turned, model.spec.radius, model.spec.voxel)
-    batch = Batch([Patches(scan, scan.to_local(turned[::100]).astype(np.float32))], model.device)
+    rotated = points @ rotation.T
+    scan = Scan(rotated, model.spec.radius, model.spec.voxel)
+    batch = Batch([Patches(scan, scan.to_local(rotated[::100]).astype(np.float32))], model.device)
     code, port = model(batch, ["code"])["code"], model.plan.flow.port("code")
     if port.turns:
         spectrum = SO3Transform(port.bandwidth).analyse(code.flatten(0, 1))

@@ -86,7 +86,8 @@ import desc3d
 from desc3d.pipelines.samples import landscape
 warnings.simplefilter("error")
 cloud = landscape(0, 400)
-found = [desc3d.describe(cloud, np.arange(2), name, 1.0).descriptors for name in ("default", "equivariant", "multiview", "ukpgan")]
+presets = "default", "equivariant", "multiview", "ukpgan"
+found = [desc3d.describe(cloud, np.arange(2), name, 1.0).descriptors for name in presets]
 result = desc3d.register(cloud, cloud.points[:300] + 1, radius=1.5, keypoints=40)
 np.save(sys.argv[1], np.concatenate([each.ravel() for each in (*found, result.transform)]))
 """

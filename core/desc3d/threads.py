@@ -59,7 +59,7 @@ def _limited(budget: int, for_torch: int) -> Iterator[None]:
 def parallel_map[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Do `work` on each item, on a few threads that split the caller's among them. It raises the first item's error.
 
-    Whole items side by side keep the cores busier than many short operations that are each split.
+    Whole items in parallel keep the cores busier than many short operations that are each split.
     """
     keep_freed_memory()
     threads = thread_count()

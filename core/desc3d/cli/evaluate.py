@@ -59,7 +59,7 @@ def evaluate(
         str, typer.Option(help="A 3DMatch or KeypointNet folder, an .npz of shapes, or simulated, worlds or shapes.")
     ],
     task: Annotated[Task | None, typer.Option(help="Default: labels if the data has them, else pairs.")] = None,
-    rotated: Annotated[bool, typer.Option("--rotated", help="Turn every scan at random.")] = False,
+    rotated: Annotated[bool, typer.Option("--rotated", help="Rotate every scan at random.")] = False,
     moved: Annotated[bool, typer.Option("--moved", help="Move every scan far from its origin.")] = False,
     keep: Annotated[
         float, typer.Option(min=0, max=1, help="Keep this share of the points beside the keypoints.")

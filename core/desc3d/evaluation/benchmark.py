@@ -125,9 +125,9 @@ def evaluate(
             fragment = lru_cache(_FRAGMENTS_HELD)(partial(_Fragment, setting, scene, support))
             for pair in pairs:
                 source, target = fragment(pair.source), fragment(pair.target)
-                judged = poses and pose_counts(pair)
-                about = pair.source, pair.target, pair.pose, pair.information, inlier_distance, judged
-                score = partial(_score, source, target, pair, inlier_distance, judged)
+                counted = poses and pose_counts(pair)
+                about = pair.source, pair.target, pair.pose, pair.information, inlier_distance, counted
+                score = partial(_score, source, target, pair, inlier_distance, counted)
                 if as_register:
                     score = partial(_registered, source, target, pair, radius, None if detector is None else chooser)
                 outcome = store.outcome(digest(source.key, target.key, solver, radius, detector is None, *about), score)
@@ -152,15 +152,15 @@ def _choose_pairs(
 
 
 class _Fragment:
-    """One scan as the benchmark shows it to the pipeline: moved by `turn`, and described when first needed."""
+    """One scan as the benchmark shows it to the pipeline: moved by `placement`, and described when first needed."""
 
     def __init__(self, setting: _Setting, scene: Scene, radius: float, number: int) -> None:
         self.setting, self.radius = setting, radius
         self.cloud = usable(scene.cloud(number))
         self._seed = [setting.seed, zlib.crc32(scene.name.encode(errors="replace")), number]
-        self.turn = make_pose(random_rotation(seeded(*self._seed, 1)) if setting.rotated else None)
+        self.placement = make_pose(random_rotation(seeded(*self._seed, 1)) if setting.rotated else None)
         if setting.moved:
-            self.turn[:3, 3] = seeded(*self._seed, 3).normal(0, _FAR * np.ptp(self.cloud.points, axis=0).max(), 3)
+            self.placement[:3, 3] = seeded(*self._seed, 3).normal(0, _FAR * np.ptp(self.cloud.points, axis=0).max(), 3)
         as_published = setting.keypoints is None and type(setting.detector) is registry.default("detector").load()
         listed = scene.keypoints.get(number) if as_published else None
         self._listed = None if listed is None else self._read_rows(listed)
@@ -170,7 +170,7 @@ class _Fragment:
             self.cloud.normals,
             self.cloud.viewpoint,
             radius,
-            self.turn,
+            self.placement,
             self._listed,
             setting.keypoints,
             self._seed,
@@ -187,14 +187,14 @@ class _Fragment:
         if self._listed is not None:
             return self._listed
         count = check_count(KEYPOINTS if self.setting.keypoints is None else self.setting.keypoints)
-        points = move(self.cloud.points, self.turn)
+        points = move(self.cloud.points, self.placement)
         return self.setting.detector.select(points, count, self.radius, seeded(*self._seed))
 
     @cached_property
     def scan(self) -> Scan:
         kept = seeded(*self._seed, 2).random(len(self.cloud)) < self.setting.keep
         kept[self.rows] = True
-        return self.setting.pipeline.scan(self.cloud.subset(kept).moved(self.turn), self.radius)
+        return self.setting.pipeline.scan(self.cloud.subset(kept).moved(self.placement), self.radius)
 
     @cached_property
     def tree(self) -> Any:
@@ -205,7 +205,7 @@ class _Fragment:
         return self.setting.store.features(self.key, self._describe)
 
     def _describe(self) -> Features:
-        keypoints = move(self.cloud.points[self.rows], self.turn)
+        keypoints = move(self.cloud.points[self.rows], self.placement)
         return describe_scan(self.setting.pipeline, self.scan, keypoints, self.rows)
 
 
@@ -228,28 +228,28 @@ def _valid(features: Features, scan: Scan) -> ScanFeatures:
     return ScanFeatures(scan.to_local(features.keypoints[kept]), features.descriptors[kept], features.frames[kept])
 
 
-def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, judged: bool) -> Outcome:
+def _score(source: _Fragment, target: _Fragment, pair: Pair, distance: float, counted: bool) -> Outcome:
     pipeline, (ours, our_time), (theirs, their_time) = source.setting.pipeline, source.described, target.described
     start = time.perf_counter()
     rows = match(ours, theirs, pipeline.device)
-    if judged:
+    if counted:
         start = time.perf_counter()  # the solver makes its own matches
         features = feature_pair(pipeline, _valid(ours, source.scan), _valid(theirs, target.scan))
         estimate = _WithStoredFeatures(pipeline, features, source.setting.seed).register(source.scan, target.scan)
         result = as_registration(source.scan, target.scan, estimate)
     seconds = our_time + their_time + time.perf_counter() - start
-    truth = target.turn @ pair.pose @ inverse(source.turn)
+    truth = target.placement @ pair.pose @ inverse(source.placement)
     ratio = inlier_ratio(ours.keypoints[rows[:, 0]], theirs.keypoints[rows[:, 1]], truth, distance)
     moved = move(source.cloud.points[ours.indices], pair.pose)
     repeated = repeatability(moved, target.cloud.points[theirs.indices], target.tree, distance / 2)
     outcome = Outcome(pair.target, pair.source, ratio, repeatability=repeated, seconds=seconds)
-    return _with_pose(outcome, result, source, target, pair) if judged else outcome
+    return _with_pose(outcome, result, source, target, pair) if counted else outcome
 
 
 def _registered(
     source: _Fragment, target: _Fragment, pair: Pair, radius: float | str | None, detector: Detector | None
 ) -> Outcome:
-    setting, clouds = source.setting, [each.cloud.moved(each.turn) for each in (source, target)]
+    setting, clouds = source.setting, [each.cloud.moved(each.placement) for each in (source, target)]
     start = time.perf_counter()
     result = register(clouds[0], clouds[1], setting.pipeline, radius, None, setting.keypoints, setting.seed, detector)
     return _with_pose(
@@ -258,7 +258,7 @@ def _registered(
 
 
 def _with_pose(outcome: Outcome, result: Registration, source: _Fragment, target: _Fragment, pair: Pair) -> Outcome:
-    pose, points = inverse(target.turn) @ result.transform @ source.turn, source.cloud.points
+    pose, points = inverse(target.placement) @ result.transform @ source.placement, source.cloud.points
     degrees, distance = pose_error(pose, pair.pose, points.mean(0))
     right = pose_is_right(pose, pair, points)
     return replace(

@@ -141,8 +141,8 @@ def hits_and_union(distances: Points) -> tuple[Indices, Indices]:
 
 def _under_rotation(trial: _Trial, cloud: Cloud, labels: Indices | None) -> list[float]:
     """For each count, the share that repeats."""
-    turned = Cloud(cloud.points @ random_rotation(trial.rng).T, cloud.name)
-    rankings, shares = [trial.rank(own, max(_COUNTS))[0] for own in (cloud, turned)], []
+    rotated = Cloud(cloud.points @ random_rotation(trial.rng).T, cloud.name)
+    rankings, shares = [trial.rank(own, max(_COUNTS))[0] for own in (cloud, rotated)], []
     for count in _COUNTS:
         before, after = (cloud.points[trial.detector.choose(ranking, count).rows] for ranking in rankings)
         shares.append(float(np.mean(KDTree(after).query(before)[0] <= _NEAR)))

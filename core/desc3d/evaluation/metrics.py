@@ -63,7 +63,7 @@ def pose_is_right(estimate: Points, pair: Pair, source: Points) -> bool:
 
 
 def point_spacing(points: Points) -> float:
-    """The median distance to the second-nearest point, which is about the voxel of a thinned scan."""
+    """The median distance to the second-nearest point, which is about the voxel of a downsampled scan."""
     probes = points[:: math.ceil(len(points) / 1000)]
     return float(np.median(KDTree(points, balanced_tree=False).query(probes, 3)[0][:, 2]))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from desc3d.geometry.cloud import Cloud
 
-# Several to each voxel that a scan is thinned to, so that chance leaves no holes.
+# Several to each voxel that a scan is downsampled to, so that chance leaves no holes.
 _SAMPLES = 150_000
 
 

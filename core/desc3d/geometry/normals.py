@@ -31,7 +31,7 @@ def estimate_normals(points: Points, tree: Any) -> Floats:
 
 
 def signs_from(hinted: Points, hints: Points, points: Points, normals: Floats) -> Floats | None:
-    """(N,) signs that turn the `normals` of `points` to the side of a file's normals, `hints` at `hinted`.
+    """(N,) signs that flip the `normals` of `points` to the side of a file's normals, `hints` at `hinted`.
 
     None if the hints are mostly missing, or were never oriented.
     """

@@ -21,12 +21,12 @@ from desc3d.geometry.voxels import Frame, distinct_rows, middle, principal_frame
 
 Derived = TypeVar("Derived")
 
-# Thinning adds noise, so a cloud is thinned only if the average point's voxel holds more than this.
+# Downsampling adds noise, so a cloud is downsampled only if the average point's voxel holds more than this.
 _CROWDED = 2.7
 
 
 class Scan:
-    """A cloud centred in float64, measured in support radii, and thinned to `voxel` (in radii) if denser.
+    """A cloud centred in float64, measured in support radii, and downsampled to `voxel` (in radii) if denser.
 
     `points` is (N, 3) in those units, in an order of its own.
     """
@@ -117,9 +117,9 @@ class Scan:
     def _frame(self) -> Frame:
         return self.derived(principal_frame, lambda scan: principal_frame(scan.points))
 
-    def voxel_keys(self, places: Points, voxel: float) -> Indices:
-        """A key for the voxel of each of the (K, 3) places, on a grid that moves with the scan."""
-        return voxel_keys(places, voxel, self._frame)
+    def voxel_keys(self, positions: Points, voxel: float) -> Indices:
+        """A key for the voxel of each of the (K, 3) positions, on a grid that moves with the scan."""
+        return voxel_keys(positions, voxel, self._frame)
 
     def downsampled(self, voxel: float) -> Points:
         """The centroids of its points in voxels of this size, in radii. They are the same in any pose."""
@@ -140,7 +140,7 @@ class Scan:
 
 @dataclass(frozen=True)
 class Patches:
-    """K keypoints of one scan: (K, 3) `centres` in its units, and (K, 3, 3) `frames` once they are turned.
+    """K keypoints of one scan: (K, 3) `centres` in its units, and (K, 3, 3) `frames` once they are rotated.
 
     `device` is where kernels may run, or None for the CPU's threads.
     """
@@ -162,7 +162,7 @@ class Patches:
         return found if self.frames is None else found.rotated(self.frames)
 
     def downsampled_within(self, radius: float, voxel: float, device: torch.device | None = None) -> Neighbours:
-        """Each keypoint's neighbours among `scan.thinned(voxel)`, in the scan's axes whatever its frame."""
+        """Each keypoint's neighbours among `scan.downsampled(voxel)`, in the scan's axes whatever its frame."""
         if (key := (radius, voxel, device)) not in self._found:
             grid = self.scan.derived((radius, voxel), lambda scan: Grid(scan.downsampled(voxel), radius / 2))
             self._found[key] = grid.within(self.centres, radius, device)

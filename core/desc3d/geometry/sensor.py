@@ -38,22 +38,22 @@ def locate_sensor(points: Points, normals: Floats, origin: Points | None, stated
     points = (points - centroid) / extent
     outwards = np.sign(np.sum(normals * (points - points.mean(0)), 1))  # for each normal, 1 if it points out
 
-    def misfit(places: Points) -> Points:
-        scores = np.empty(len(places))
-        launch(_misfit, len(places), points, normals, outwards, places, scores, grain=16)
+    def cost(positions: Points) -> Points:
+        scores = np.empty(len(positions))
+        launch(_viewpoint_cost, len(positions), points, normals, outwards, positions, scores, grain=16)
         return scores
 
-    places = np.concatenate([radius * fibonacci_directions(count) for radius, count in _SHELLS])
+    positions = np.concatenate([radius * fibonacci_directions(count) for radius, count in _SHELLS])
     if origin is None:
-        return np.asarray(centroid + extent * places[misfit(places).argmin()])
+        return np.asarray(centroid + extent * positions[cost(positions).argmin()])
     away = (origin - centroid) / extent
     distance = np.linalg.norm(away)
     margin = _MARGIN_INSIDE if stated or distance < 0.5 else _MARGIN
-    excess = misfit(away[None])[0] - margin if distance < (_FURTHEST_STATED if stated else _FURTHEST) else math.inf
+    excess = cost(away[None])[0] - margin if distance < (_FURTHEST_STATED if stated else _FURTHEST) else math.inf
     if excess <= -_BULGE_COST * _MOST_BULGE:
         return origin
-    scores = misfit(places)
-    return origin if excess <= scores.min() else centroid + extent * places[scores.argmin()]
+    scores = cost(positions)
+    return origin if excess <= scores.min() else centroid + extent * positions[scores.argmin()]
 
 
 def fibonacci_directions(count: int) -> Points:
@@ -77,8 +77,8 @@ def cube_pixel(ray: Vector, pixels: int) -> tuple[int, int, int]:
 
 
 @kernel
-def _misfit(
-    first: int, last: int, points: Points, normals: Floats, outwards: Points, places: Points, scores: Points
+def _viewpoint_cost(
+    first: int, last: int, points: Points, normals: Floats, outwards: Points, positions: Points, scores: Points
 ) -> None:
     """The share of points hidden plus the share seen edge-on, and a little for being far or seeing a bulge."""
     nearest = np.empty(6 * _PIXELS**2)
@@ -87,7 +87,7 @@ def _misfit(
         nearest[:] = 1e30
         total, bulge = 0.0, 0.0
         for i in range(len(points)):
-            ray = points[i, 0] - places[k, 0], points[i, 1] - places[k, 1], points[i, 2] - places[k, 2]
+            ray = points[i, 0] - positions[k, 0], points[i, 1] - positions[k, 1], points[i, 2] - positions[k, 2]
             ranges[i] = math.sqrt(dot(ray, ray)) + 1e-9
             away = dot(ray, row_of(normals, i))
             total, bulge = total + (abs(away) < 0.2 * ranges[i]), bulge + outwards[i] * (int(away < 0) - int(away > 0))

@@ -1,4 +1,4 @@
-"""Thinning by voxels, and choosing a support radius from the data."""
+"""Voxel downsampling, and choosing a support radius from the data."""
 
 import math
 from collections.abc import Iterable
@@ -76,10 +76,10 @@ def representatives(points: Points, size: float) -> tuple[Indices, Points]:
 
 
 @kernel
-def _nearest_in_each(points: Points, voxel: Indices, places: Points) -> Indices:
-    least, rows = np.full(len(places), np.inf), np.zeros(len(places), np.int64)
+def _nearest_in_each(points: Points, voxel: Indices, positions: Points) -> Indices:
+    least, rows = np.full(len(positions), np.inf), np.zeros(len(positions), np.int64)
     for i in range(len(points)):
-        offset = add(row_of(points, i), row_of(places, voxel[i]), -1.0)
+        offset = add(row_of(points, i), row_of(positions, voxel[i]), -1.0)
         if dot(offset, offset) <= least[voxel[i]]:
             least[voxel[i]], rows[voxel[i]] = dot(offset, offset), i
     return rows
@@ -176,7 +176,7 @@ def typical_radius(radii: Iterable[float]) -> float:
 
 
 def capped(cloud: Cloud) -> Cloud:
-    """As the centroids of small voxels, if it has far more than a scan is thinned to. Many then fit in memory."""
+    """As the centroids of small voxels, if it has far more than a scan is downsampled to. Many then fit in memory."""
     if len(cloud) <= 2 * _LIGHT or not (size := voxel_for(cloud.points, _LIGHT, most=0.5)):
         return cloud
     offsets = in_frame(cloud.points, middle(cloud.points[:: len(cloud) // _SAMPLE]), np.eye(3))

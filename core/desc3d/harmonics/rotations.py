@@ -35,14 +35,14 @@ def grid_rotations(bandwidth: int) -> Array:
 
 
 def about_z(degree: int, angle: Array) -> Array:
-    """(..., 2l+1, 2l+1) for turns about z."""
+    """(..., 2l+1, 2l+1) for rotations about z."""
     phase = np.asarray(angle)[..., None, None] * np.arange(-degree, degree + 1)[:, None]
     diagonal = np.eye(2 * degree + 1)
     return np.asarray(np.cos(phase) * diagonal - np.sin(phase) * diagonal[::-1])
 
 
 def about_y(degree: int, angle: Array) -> Array:
-    """(..., 2l+1, 2l+1) for turns about y. They never mix a cosine row with a sine column."""
+    """(..., 2l+1, 2l+1) for rotations about y. They never mix a cosine row with a sine column."""
     orders, vectors = _y_eigenbasis(degree)
     phase = np.exp(1j * np.asarray(angle)[..., None, None] * orders)
     return np.asarray(((vectors * phase) @ vectors.conj().T).real)

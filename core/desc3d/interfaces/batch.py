@@ -26,7 +26,7 @@ class Batch(dict[str, Tensor]):
     | frames | Orienter | (K, 3, 3), axes as columns |
     | signal | Representation | |
     | code | Encoder, Pooler, Head | what a Decoder reads |
-    | descriptors | an Orienter that turns the code, and stages after it | |
+    | descriptors | an Orienter that rotates the code, and stages after it | |
     | scores | Head | (K, 1) |
     | summary | a Pooler over keypoints | one row for each cloud; a Decoder reads it in place of the code |
     | decoded, target | Decoder, Representation | (rows, points, 3) |

@@ -50,7 +50,7 @@ class Dataset(Component):
     generated: ClassVar[bool] = False
     # Of the datasets that recognise a path, the one with the highest priority opens it.
     priority: ClassVar[int] = 0
-    # Whether several threads may ask for scenes at once. Training then prepares them side by side.
+    # Whether several threads may ask for scenes at once. Training then prepares them in parallel.
     thread_safe: bool = False
 
     def __init__(self, config: Any, path: Path | None = None) -> None:

@@ -99,7 +99,7 @@ class Scorer(Detector):
 
     @property
     def voxel(self) -> float:
-        """What a denser cloud is thinned to before it is scored, in support radii."""
+        """What a denser cloud is downsampled to before it is scored, in support radii."""
         return 1 / 15
 
     def select(self, points: Points, count: int, radius: float, rng: np.random.Generator) -> Indices:

@@ -1,4 +1,4 @@
-"""The orienter, which turns either the patch or a code that turns with it."""
+"""The orienter, which rotates either the patch or an equivariant code."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
 
 
 class Orienter(Stage):
-    """Gives each keypoint a frame. Before the Representation it turns the patch; later, an SO(3) code.
+    """Gives each keypoint a frame. Before the Representation it rotates the patch; later, an SO(3) code.
 
     Implement `from_patches`, or set `uses = "code"` and implement `from_code`. Both return (K, 3, 3) frames
     with the axes as columns, and (K,) flags for the frames that can be relied on.
@@ -27,13 +27,13 @@ class Orienter(Stage):
     takes = (Layout.SO3,)
     uses: ClassVar[Literal["patches", "code"]] = "patches"
     right_handed: ClassVar[bool] = True
-    # The axes of its frames that turn with the patch. The others are arbitrary.
+    # The axes of its frames that rotate with the patch. The others are arbitrary.
     axes: ClassVar[str] = "xyz"
     fallback: ClassVar[Mapping[str, Any]] = {"output": "grid"}
 
     class Config(Stage.Config):
         output: Literal["spectrum", "grid"] = Field(
-            "spectrum", description="a turned code as Fourier coefficients, or as samples on the SO(3) grid"
+            "spectrum", description="a rotated code as Fourier coefficients, or as samples on the SO(3) grid"
         )
 
     def __init__(self, config: Any, wiring: Wiring) -> None:
@@ -62,9 +62,9 @@ class Orienter(Stage):
             return Wiring((), frames)
         given = cls.accept(flow.port(flow.latest))
         if not given.turns:
-            raise MismatchError(f"it needs a code that turns with the patch, and is given {given}")
+            raise MismatchError(f"it needs an equivariant code, and is given {given}")
         if not cls.right_handed:
-            raise MismatchError("its frames are left-handed, so they cannot turn an SO(3) code")
+            raise MismatchError("its frames are left-handed, so they cannot rotate an SO(3) code")
         rotated = replace(given, turns=False)
         if config.output == "spectrum":
             rotated = Port(Layout.VECTOR, (given.shape[0] * spectrum_size(given.bandwidth),))
@@ -74,8 +74,8 @@ class Orienter(Stage):
         if not self.wiring.given:
             own, reliable = zip(*map(self.from_patches, batch.patches), strict=True)
             self._keep(batch, batch.join(own), batch.join(reliable))
-            turns = zip(batch.patches, own, strict=True)
-            batch.patches = [replace(patches, frames=x.detach().cpu().contiguous().numpy()) for patches, x in turns]
+            oriented = zip(batch.patches, own, strict=True)
+            batch.patches = [replace(patches, frames=x.detach().cpu().contiguous().numpy()) for patches, x in oriented]
             return
         frames = None
         if self.uses == "patches":

@@ -23,7 +23,7 @@ class Layout(StrEnum):
 
 @dataclass(frozen=True)
 class Port:
-    """One field of a batch: its layout, its shape for one keypoint, and whether it turns with the patch."""
+    """One field of a batch: its layout, its shape for one keypoint, and whether it is equivariant."""
 
     layout: Layout
     shape: tuple[int, ...]
@@ -55,7 +55,7 @@ class Port:
         return volumes.transpose(1, 2) if reading.layout == Layout.IMAGES else volumes
 
     def __str__(self) -> str:
-        return f"{self.layout} {'x'.join(map(str, self.shape))}{', turns' if self.turns else ''}"
+        return f"{self.layout} {'x'.join(map(str, self.shape))}{', equivariant' if self.turns else ''}"
 
 
 @dataclass(frozen=True)

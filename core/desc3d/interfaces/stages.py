@@ -33,7 +33,7 @@ class Representation(Stage):
 
     @classmethod
     def follows_frames(cls, config: Any) -> bool:
-        """Whether it sees a patch in its frame alone, so that turning scan and frame together changes nothing."""
+        """Whether it sees a patch in its frame alone, so that rotating scan and frame together changes nothing."""
         return True
 
     def forward(self, patches: Patches) -> Tensor:
@@ -67,7 +67,7 @@ class Representation(Stage):
 
 
 def _next_field(flow: Flow) -> str:
-    """Stages after a turn leave the code alone, since a decoder needs it unturned."""
+    """Stages after a rotation leave the code alone, since a decoder needs it unrotated."""
     return "descriptors" if flow.latest == "descriptors" else "code"
 
 
@@ -76,7 +76,7 @@ class Encoder(Stage):
 
     kind = "encoder"
     required: ClassVar[tuple[str, ...]] = ("gives", "forward")
-    # Whether its code stays the same when an input that turns with the patch is turned.
+    # Whether its code stays the same when the patch, and with it an equivariant input, is rotated.
     invariant: ClassVar[bool] = False
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Choosing a device for a call that names none, so that a GPU is used only where it is faster and gives right results."""
+"""Choosing a device for a call that names none, so that a GPU is used only where it is faster and right."""
 
 import inspect
 import logging
@@ -35,8 +35,8 @@ _failed = False
 def on_best_device[**Given, Result](call: Callable[Given, Result]) -> Callable[Given, Result]:
     """With no `device`, a large enough `call` gets the GPU, if that gives the CPU's results on a sample.
 
-    If it then fails there, a warning says so and the CPU takes over, except in training and under `torchrun`. A pipeline
-    that is given as an object stays where its owner put it.
+    If it then fails there, a warning says so and the CPU takes over, except in training and under `torchrun`. A
+    pipeline that is given as an object stays where its owner put it.
     """
     signature, is_training = inspect.signature(call), call.__name__ == "train"
 

@@ -150,7 +150,7 @@ class Pipeline(nn.Module):
         return (cast(Stage, module) for module in (*self.stages.values(), *self.losses.values()))
 
     def stages_for(self, fields: Iterable[str]) -> list[Stage]:
-        """The stages that these fields depend on, in order. So a reconstruction never turns the code."""
+        """The stages that these fields depend on, in order. So a reconstruction never rotates the code."""
         stages = list(self.components())
         return [stages[place] for place in places_for(fields, self.plan.stages, self.plan.flow)]
 
@@ -175,14 +175,14 @@ class Pipeline(nn.Module):
         return batch
 
     def infer(self, scan: Scan, centres: Floats, fields: Iterable[str]) -> dict[str, Any]:
-        """Arrays of `valid`, and of those per-keypoint fields that it has, at (K, 3) places in the scan's units."""
+        """Arrays of `valid`, and of those per-keypoint fields that it has, at (K, 3) positions in the scan's units."""
         count, ports = len(centres), self.plan.flow.ports
         shapes = {name: port.shape for name, port in ports.items()} | {"descriptors": (self.plan.descriptor.size,)}
         arrays = {name: np.empty((count, *shapes[name]), np.float32) for name in fields if name in shapes}
         valid = np.empty(count, np.bool_)
         on_cpu = self.device.type == "cpu"
         most, room = _CHUNK if on_cpu else _GPU_CHUNK
-        each = max(bytes_per_keypoint(self.plan), scan.grid.search_bytes)  # a scan that is not thinned may be dense
+        each = max(bytes_per_keypoint(self.plan), scan.grid.search_bytes)  # a scan that is not downsampled may be dense
         chunk = min(most, max(1, min(room, capacity(self.device) // 8) // each))
         grain, workers = max(1, min(chunk // 16, _GRAIN)), thread_count() if on_cpu else 1
 

@@ -201,7 +201,7 @@ def _orders(fixed: list[Part], free: list[Part]) -> Iterator[list[Part]]:
         moved = dict(zip(slots, shuffled, strict=True))
         candidates = [[order[moved.get(i, i)] for i in range(len(order))]]
         if orienter is not None:
-            # An orienter turns the finished code where it can, otherwise the patch, and failing that an earlier code.
+            # An orienter rotates the finished code where it can, otherwise the patch, and failing that an earlier code.
             others = candidates[0][:orienter] + candidates[0][orienter + 1 :]
             candidates += [[*others[:i], order[orienter], *others[i:]] for i in (0, *range(orienter - 1, 0, -1))]
         for each in candidates:

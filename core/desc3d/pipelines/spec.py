@@ -79,7 +79,7 @@ class Spec(Settings):
     stages: list[Use] = Field(max_length=32)
     losses: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     radius: Radius | None = None
-    voxel: float = Field(1 / 15, ge=0, le=1, description="denser clouds are thinned to this, in radii")
+    voxel: float = Field(1 / 15, ge=0, le=1, description="denser clouds are downsampled to this, in radii")
     precision: Literal["float32", "bfloat16"] = "float32"
     detector: Use | None = None
     solver: Use | None = None

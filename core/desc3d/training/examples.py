@@ -1,4 +1,4 @@
-"""Training examples: one or two scans, turned and scaled at random, and the places to draw keypoints from."""
+"""Training examples: one or two scans, rotated and scaled at random, and the places to draw keypoints from."""
 
 from dataclasses import dataclass, replace
 
@@ -20,10 +20,10 @@ _LEAST_KEPT = 0.15
 
 @dataclass(frozen=True)
 class Example:
-    """Scans with (P, 3) `places` in each. In a pair, row i is the same place in both."""
+    """Scans with (P, 3) `positions` in each. In a pair, row i is the same place in both."""
 
     scans: tuple[Scan, ...]
-    places: tuple[Floats, ...]
+    positions: tuple[Floats, ...]
 
 
 def clouds_of(scene: Scene, paired: bool, rng: np.random.Generator) -> tuple[list[Cloud], Points]:
@@ -48,19 +48,19 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
     if needs == Needs.PAIRS and spec.train.crop:
         clouds = [cropped(cloud, rng) if rng.random() < spec.train.crop else cloud for cloud in clouds]
     mirror = rng.choice([-1.0, 1.0])
-    turns = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
-    scans = [Scan(cloud.moved(turn), radius, spec.voxel) for cloud, turn in zip(clouds, turns, strict=True)]
-    places = scans[0].points[rng.permutation(len(scans[0].points))[:_PLACES]]
+    rotations = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
+    scans = [Scan(cloud.moved(rotation), radius, spec.voxel) for cloud, rotation in zip(clouds, rotations, strict=True)]
+    positions = scans[0].points[rng.permutation(len(scans[0].points))[:_PLACES]]
     if needs == Needs.PATCHES:
-        return Example((scans[0],), (places.astype(np.float32),))
+        return Example((scans[0],), (positions.astype(np.float32),))
 
     source, target = scans
-    there = target.to_local(move(source.to_cloud(places), turns[1] @ pose @ turns[0].T))
+    there = target.to_local(move(source.to_cloud(positions), rotations[1] @ pose @ rotations[0].T))
     there += rng.normal(0, _JITTER, there.shape)
     distances, nearest = target.tree.query(there, distance_upper_bound=_ON_SURFACE)
     seen = np.isfinite(distances)
     partners = target.points[nearest[seen]]
-    return Example((source, target), (places[seen].astype(np.float32), partners.astype(np.float32)))
+    return Example((source, target), (positions[seen].astype(np.float32), partners.astype(np.float32)))
 
 
 def cropped(cloud: Cloud, rng: np.random.Generator) -> Cloud:

@@ -69,7 +69,7 @@ class Sampler:
         size = self.plan.spec.train.batch or 1
         if self.plan.needs == Needs.SHAPES:
             shapes = [self._example(step * size + offset) for offset in range(size)]
-            return Batch([Patches(shape.scans[0], shape.places[0]) for shape in shapes], self.device)
+            return Batch([Patches(shape.scans[0], shape.positions[0]) for shape in shapes], self.device)
 
         count = min(self.plan.spec.train.sources, size)
         if self.held_out:
@@ -80,11 +80,11 @@ class Sampler:
         examples = [self._example(int(index)) for index in indices]
         shares = [len(share) for share in np.array_split(np.arange(size), count)]
         rows = [
-            rng.choice(len(example.places[0]), share, replace=len(example.places[0]) < share)
+            rng.choice(len(example.positions[0]), share, replace=len(example.positions[0]) < share)
             for example, share in zip(examples, shares, strict=True)
         ]
         patches = [
-            Patches(example.scans[side], example.places[side][chosen])
+            Patches(example.scans[side], example.positions[side][chosen])
             for side in range(len(examples[0].scans))
             for example, chosen in zip(examples, rows, strict=True)
         ]
@@ -111,7 +111,7 @@ class Sampler:
         for _ in range(_ATTEMPTS):
             scene = self._scene(dataset, rng)
             example = make_example(scene, self.plan.spec, self.plan.needs, rng)
-            probes = example.places[0][:_MIN_PLACES]
+            probes = example.positions[0][:_MIN_PLACES]
             neighbours = example.scans[0].grid.within(probes, 1.0).counts
             if len(probes) == _MIN_PLACES and np.median(neighbours) >= _MIN_NEIGHBOURS:
                 return example

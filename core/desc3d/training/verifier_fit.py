@@ -94,7 +94,7 @@ def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud,
         wanted = rng.uniform(*_OVERLAPS)
         clouds[0] = _narrowed(clouds[0], clouds[1].moved(inverse(pose)), 1.5 * wanted, rng)
         clouds[1] = _narrowed(clouds[1], clouds[0].moved(pose), wanted, rng)
-    turns, sparse = [], rng.random() < _SPARSE
+    rotations, sparse = [], rng.random() < _SPARSE
     for side, cloud in enumerate(clouds):
         if rng.random() < _CROPPED and len(part := cropped(cloud, rng)) >= _FEWEST_POINTS:
             cloud = part
@@ -102,9 +102,9 @@ def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud,
             cloud = cloud.subset(rng.permutation(len(cloud))[: rng.integers(_FEWEST_POINTS // 2, 4 * _FEWEST_POINTS)])
         if rng.random() < _WARPED:
             cloud = _warped(cloud, rng)
-        turns.append(make_pose(random_rotation(rng)))
-        clouds[side] = replace(cloud, normals=None, viewpoint=None).moved(turns[-1])
-    return clouds[0], clouds[1], None if unrelated else turns[1] @ pose @ inverse(turns[0])
+        rotations.append(make_pose(random_rotation(rng)))
+        clouds[side] = replace(cloud, normals=None, viewpoint=None).moved(rotations[-1])
+    return clouds[0], clouds[1], None if unrelated else rotations[1] @ pose @ inverse(rotations[0])
 
 
 def _narrowed(cloud: Cloud, other: Cloud, overlap: float, rng: np.random.Generator) -> Cloud:

@@ -26,7 +26,7 @@ def scatter(
     view: Points,
     colours: Points,
     centre: Points | None = None,
-    reach: float | None = None,
+    extent: float | None = None,
     shaded: bool = True,
 ) -> None:
     """(N, 3) points, seen with the rows of `view` as right, up and towards the viewer."""
@@ -36,7 +36,7 @@ def scatter(
         light = 0.3 + 0.7 * abs(estimate_normals(seen, KDTree(seen))[order] @ _LIGHT)[:, None]
     size = np.clip(panel.get_position().width * panel.figure.get_figwidth() * 50_000 / max(len(seen), 1), 3, 16)
     panel.scatter(*seen[order, :2].T, c=np.broadcast_to(colours, seen.shape)[order] * light, s=size, linewidths=0)
-    limits = [(-reach, reach)] * 2 if reach else np.quantile(seen[:, :2], [0.002, 0.998], axis=0).T
+    limits = [(-extent, extent)] * 2 if extent else np.quantile(seen[:, :2], [0.002, 0.998], axis=0).T
     for low_and_high, setter in zip(limits, (panel.set_xlim, panel.set_ylim), strict=True):
         setter(*(low_and_high + np.array([-0.04, 0.04]) * (np.ptp(limits) or 1)))
     panel.set_aspect("equal")

@@ -91,10 +91,10 @@ def _views(cloud: Cloud, count: int, pipeline: Source, radius: Any, device: Devi
     for row, (scene, *panels) in enumerate(figure.subplots(len(patches), shown + 1, squeeze=False)):
         frame = np.eye(3) if patches.frames is None else patches.frames[row]
         near = (patches.scan.points - patches.centres[row]) @ frame
-        places = np.zeros((0, 3)) if eyes is None else (eyes[row, :shown] - patches.centres[row]) @ frame
-        reach = np.linalg.norm(places, axis=1).max(initial=1)
-        scatter(scene, _some(near[np.linalg.norm(near, axis=1) < reach]), _OBLIQUE, GREY, np.zeros(3), 1.1 * reach)
-        for (x, y), tint in zip(places @ _OBLIQUE[:2].T, tints, strict=False):
+        positions = np.zeros((0, 3)) if eyes is None else (eyes[row, :shown] - patches.centres[row]) @ frame
+        extent = np.linalg.norm(positions, axis=1).max(initial=1)
+        scatter(scene, _some(near[np.linalg.norm(near, axis=1) < extent]), _OBLIQUE, GREY, np.zeros(3), 1.1 * extent)
+        for (x, y), tint in zip(positions @ _OBLIQUE[:2].T, tints, strict=False):
             scene.plot([0, x], [0, y], color=tint, marker="o", markevery=[1], linewidth=1)
         for panel, image, tint in zip(panels, images[row], tints, strict=False):
             panel.imshow(image, "gray")
@@ -113,11 +113,11 @@ def _reconstruction(cloud: Cloud, count: int, pipeline: Source, radius: Any, dev
     seen, rebuilt = (batch[name].double().cpu().numpy() for name in ("target", "decoded"))
     figure = Figure(figsize=(max(2.4 * len(seen), 3.6), 5 if len(seen) > 1 else 7), layout="constrained")
     for panels, target, decoded in zip(figure.subplots(2, len(seen), squeeze=False).T, seen, rebuilt, strict=True):
-        view, reach = _TILT @ principal_axes(target), 1.1 * np.linalg.norm(target, axis=1).max()
+        view, extent = _TILT @ principal_axes(target), 1.1 * np.linalg.norm(target, axis=1).max()
         for panel, points, title, colour in zip(
             panels, (target, decoded), ("seen", "rebuilt"), (GREY, _RED), strict=True
         ):
-            scatter(panel, points, view, colour, np.zeros(3), reach)
+            scatter(panel, points, view, colour, np.zeros(3), extent)
             panel.set_title(title)
     return figure
 

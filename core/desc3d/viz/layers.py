@@ -78,8 +78,8 @@ def _shown(scans: dict[int, Scan], poses: dict[int, Points], pairs: list[tuple[i
             for other in partners[number]
         ]
         if each:
-            touch = np.isfinite(each).any(0)
-            gaps[touch] = np.nanmedian(np.array(each)[:, touch], 0) * scan.radius
+            overlapping = np.isfinite(each).any(0)
+            gaps[overlapping] = np.nanmedian(np.array(each)[:, overlapping], 0) * scan.radius
         shown[number] = Layer(scan.cloud.name, scan.to_cloud(points), scan.centre, poses.get(number), gaps)
     return shown
 

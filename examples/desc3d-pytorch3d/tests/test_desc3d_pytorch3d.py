@@ -17,9 +17,9 @@ def test_it_does_what_it_declares(name):
 
 def test_its_images_are_the_built_in_ones():
     scan = Scan(open_dataset("simulated")[0].cloud(0), 0.3, voxel=0)
-    places = scan.points[::4000].astype(np.float32)
+    positions = scan.points[::4000].astype(np.float32)
     ours, theirs = (
-        desc3d.compose(name).infer(scan, places, ["signal"])["signal"] for name in ("renders", "p3d-renders")
+        desc3d.compose(name).infer(scan, positions, ["signal"])["signal"] for name in ("renders", "p3d-renders")
     )
     assert (ours > 0).mean() > 0.3 and (abs(ours - theirs) < 1e-4).mean() > 0.999
 

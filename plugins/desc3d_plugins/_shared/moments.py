@@ -11,13 +11,13 @@ _BLOCK, _GPU_BLOCK = 1024, 8192
 
 
 def moments(
-    scan: Scan, places: Floats, reach: float, vectors: Floats | None = None, device: torch.device | None = None
+    scan: Scan, positions: Floats, radius: float, vectors: Floats | None = None, device: torch.device | None = None
 ) -> tuple[Points, Points]:
     """The (K, 3) means and (K, 3, 3) mean outer products of the neighbours' offsets, or of their (N, 3) `vectors`."""
-    found, size = empty((len(places), 9), np.float64, device), _BLOCK if device is None else _GPU_BLOCK
+    found, size = empty((len(positions), 9), np.float64, device), _BLOCK if device is None else _GPU_BLOCK
     vectors = np.empty((0, 3), np.float32) if vectors is None else vectors
-    for start in range(0, len(places), size):
-        near = scan.grid.within(places[start : start + size], reach, device)
+    for start in range(0, len(positions), size):
+        near = scan.grid.within(positions[start : start + size], radius, device)
         packed = near.offsets, near.index, near.starts, near.counts
         launch(_moments, len(near.counts), *packed, vectors, found[start : start + size], device=device, warp=True)
     found = on_host(found)

@@ -1,4 +1,4 @@
-"""Neighbourhoods at several sizes, each on the scan thinned to suit it."""
+"""Neighbourhoods at several sizes, each on the scan downsampled to suit it."""
 
 from typing import Annotated
 
@@ -13,6 +13,6 @@ NEAR, MIDDLE, FAR = 0.55, 1.3, 2.8
 _VOXELS = 9
 
 
-def support(patches: Patches, reach: float) -> Neighbours:
-    """The neighbours within `reach` radii, in the scan's axes."""
-    return patches.downsampled_within(reach, reach / _VOXELS, patches.device)
+def support(patches: Patches, radius: float) -> Neighbours:
+    """The neighbours within `radius` radii, in the scan's axes."""
+    return patches.downsampled_within(radius, radius / _VOXELS, patches.device)

@@ -16,7 +16,7 @@ class Centroid(Scorer):
 
     config: Config
 
-    def score(self, scan: Scan, places: Floats) -> Points:
+    def score(self, scan: Scan, positions: Floats) -> Points:
         return np.asarray(
-            np.linalg.norm(moments(scan, places, self.config.reach, device=self.kernel_device)[0], axis=1)
+            np.linalg.norm(moments(scan, positions, self.config.reach, device=self.kernel_device)[0], axis=1)
         )

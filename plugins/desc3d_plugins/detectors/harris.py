@@ -17,9 +17,9 @@ class Harris(Scorer):
 
     config: Config
 
-    def score(self, scan: Scan, places: Floats) -> Points:
-        return harris_response(scan, places, self.config.reach, self.kernel_device)
+    def score(self, scan: Scan, positions: Floats) -> Points:
+        return harris_response(scan, positions, self.config.reach, self.kernel_device)
 
 
-def harris_response(scan: Scan, places: Floats, reach: float, device: torch.device | None) -> Points:
-    return np.asarray(abs(np.linalg.det(moments(scan, places, reach, scan.normals, device)[1])))
+def harris_response(scan: Scan, positions: Floats, radius: float, device: torch.device | None) -> Points:
+    return np.asarray(abs(np.linalg.det(moments(scan, positions, radius, scan.normals, device)[1])))

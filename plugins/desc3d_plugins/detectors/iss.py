@@ -17,6 +17,6 @@ class Iss(Scorer):
 
     config: Config
 
-    def score(self, scan: Scan, places: Floats) -> Points:
-        variances = np.linalg.eigvalsh(moments(scan, places, self.config.reach, device=self.kernel_device)[1])
+    def score(self, scan: Scan, positions: Floats) -> Points:
+        variances = np.linalg.eigvalsh(moments(scan, positions, self.config.reach, device=self.kernel_device)[1])
         return np.where((variances[:, :2] < self.config.ratio * variances[:, 1:]).all(1), variances[:, 0], 0)

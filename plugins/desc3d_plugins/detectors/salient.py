@@ -43,8 +43,8 @@ class Salient(Scorer):
     def fingerprint(self) -> str:
         return super().fingerprint() + self.model.fingerprint()
 
-    def score(self, scan: Scan, places: Floats) -> Points:
-        found = self.model.checked().infer(scan, places, ["scores"])
+    def score(self, scan: Scan, positions: Floats) -> Points:
+        found = self.model.checked().infer(scan, positions, ["scores"])
         scores = found["scores"][:, 0].astype(np.float64)
         # What the network makes of a nearly empty patch means nothing, so those points come last.
         usable = found["valid"] & np.isfinite(scores)

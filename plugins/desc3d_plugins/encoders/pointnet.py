@@ -10,7 +10,7 @@ from desc3d_plugins._shared.layers import Width
 
 
 class PointNet(Encoder):
-    """One MLP for every member of a set, then the maximum. Its code does not turn with the patch."""
+    """One MLP for every member of a set, then the maximum. Its code is not equivariant."""
 
     brings = ("points", "flare")
     takes = (Layout.SET,)

@@ -20,7 +20,7 @@ _TILE = 2**20
 
 
 class S2CNN(Encoder):
-    """Sphere signals to a function on SO(3) that turns with them. It leaves the spectrum only for ReLU."""
+    """Sphere signals to a function on SO(3) that rotates with them. It leaves the spectrum only for ReLU."""
 
     brings = ("spherical", "flare")
     takes = (Layout.SPHERE,)

@@ -72,10 +72,10 @@ class Corners(Loss):
             device=device,
             warp=True,
         )
-        places, capped = torch.from_numpy(patches.centres), torch.as_tensor(shares).cpu().clamp(max=_BOX_CORNER)
+        positions, capped = torch.from_numpy(patches.centres), torch.as_tensor(shares).cpu().clamp(max=_BOX_CORNER)
         if self.config.spread:
             peaks = capped >= min(_PEAK, float(capped.max()))
-            gaps = torch.cdist(places, places[peaks]) / self.config.spread
+            gaps = torch.cdist(positions, positions[peaks]) / self.config.spread
             capped = (capped[peaks] * (-gaps.square() / 2).exp()).amax(1)
         if not self.config.joints:
             return capped

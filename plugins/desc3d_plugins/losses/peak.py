@@ -27,7 +27,7 @@ class Peak(Loss):
     def wire(cls, config: Config, flow: Flow) -> Wiring:
         wiring = super().wire(config, flow)
         if not flow.port("code").turns:
-            raise MismatchError(f"it needs a code that turns with the patch, and is given {wiring.given}")
+            raise MismatchError(f"it needs an equivariant code, and is given {wiring.given}")
         return wiring
 
     def __init__(self, config: Config, wiring: Wiring) -> None:
@@ -41,7 +41,7 @@ class Peak(Loss):
 
     def forward(self, batch: Batch) -> Tensor:
         logits = self.config.sharpness * batch["code"][:, 0]
-        turned = rotate_spectrum(self.transform.analyse(logits), batch["frames"].detach(), self.given.bandwidth)
-        at_frame = turned[..., 0] @ self.tables.get_buffer("at_identity")
+        rotated = rotate_spectrum(self.transform.analyse(logits), batch["frames"].detach(), self.given.bandwidth)
+        at_frame = rotated[..., 0] @ self.tables.get_buffer("at_identity")
         everywhere = (logits + self.tables.get_buffer("log_cells")).flatten(1).logsumexp(1)
         return ((everywhere - at_frame) * batch.valid).sum() / batch.valid.sum().clamp(min=1)

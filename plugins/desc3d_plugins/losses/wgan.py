@@ -82,5 +82,5 @@ class Wgan(Loss):
     def _judge(self, saliency: Tensor, weights: dict[str, Tensor] | None = None) -> Tensor:
         """(shapes,) from (shapes, points)."""
         shown = saliency if self.config.critic == "vector" else saliency[..., None]
-        verdicts: Tensor = functional_call(self.critic, weights or {}, shown)
-        return verdicts.flatten(1).mean(1)
+        scores: Tensor = functional_call(self.critic, weights or {}, shown)
+        return scores.flatten(1).mean(1)

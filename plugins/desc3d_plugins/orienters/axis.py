@@ -42,8 +42,10 @@ class Axis(Orienter):
     config: Config
 
     def from_patches(self, patches: Patches) -> tuple[Tensor, Tensor]:
-        found = ((support(patches, reach), reach) for reach in (self.config.near, self.config.far))
-        return fitted_frames(_frames, patches, *((own.offsets, own.starts, own.counts, reach) for own, reach in found))
+        found = ((support(patches, radius), radius) for radius in (self.config.near, self.config.far))
+        return fitted_frames(
+            _frames, patches, *((own.offsets, own.starts, own.counts, radius) for own, radius in found)
+        )
 
 
 Support = tuple[Floats, Indices, Indices, float]
@@ -60,14 +62,14 @@ def _frames(first: int, last: int, near: Support, far: Support, frames: Floats, 
 
 @kernel
 def _shape(found: Support, k: int) -> tuple[Vector, Vector]:
-    """The centroid, in units of the reach, and the thinnest direction. Points weigh (1 - distance / reach)^2."""
-    offsets, starts, counts, reach = found
+    """The centroid, in units of the radius, and the thinnest direction. Points weigh (1 - distance / radius)^2."""
+    offsets, starts, counts, radius = found
     zero: Any = np.float32(0)  # sums in float32 fill twice as many lanes
     total, sums, products, inverse = (
         zero,
         (zero, zero, zero),
         (zero, zero, zero, zero, zero, zero),
-        np.float32(1 / reach),
+        np.float32(1 / radius),
     )
     for i in lanes(np.uint64(starts[k]), np.uint64(starts[k] + counts[k])):
         offset = offsets[0, i], offsets[1, i], offsets[2, i]
@@ -75,4 +77,4 @@ def _shape(found: Support, k: int) -> tuple[Vector, Vector]:
         weight *= weight
         total, sums, products = total + weight, add(sums, offset, weight), add_products(products, offset, weight)
     mass, sums, products = max(np.float64(lane_sum(total)), 1e-12), sum_vectors(sums), sum_products(products)
-    return scaled(sums, 1 / (mass * reach)), extreme_axis(central_moments(mass, sums, products), False)
+    return scaled(sums, 1 / (mass * radius)), extreme_axis(central_moments(mass, sums, products), False)

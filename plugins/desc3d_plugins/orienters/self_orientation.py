@@ -72,8 +72,8 @@ class SelfOrientation(Orienter):
         half = torch.linalg.solve(curvature + damping[:, None, None] * identity, slope) / 2
         skew = torch.linalg.cross(identity.expand_as(frames), half[:, None].expand_as(frames))
         # Cayley's formula: exactly a rotation, and the exponential to second order.
-        turn: Tensor = identity + 2 * (skew + skew @ skew) / (1 + half.square().sum(1))[:, None, None]
-        return frames @ turn
+        rotation: Tensor = identity + 2 * (skew + skew @ skew) / (1 + half.square().sum(1))[:, None, None]
+        return frames @ rotation
 
 
 def _derivatives(bandwidth: int) -> "np.typing.NDArray[np.float64]":

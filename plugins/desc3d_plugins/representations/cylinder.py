@@ -13,7 +13,7 @@ from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins._shared.supports import FAR, MIDDLE, NEAR, Radius, support
 
-# Heights go by h / (|h| + this), in units of the reach, so that cells are thin near the surface.
+# Heights go by h / (|h| + this), in units of the radius, so that cells are thin near the surface.
 _KNEE = 0.25
 _FEWEST = 6
 
@@ -21,7 +21,7 @@ _FEWEST = 6
 class Cylinder(Representation):
     """(azimuths, supports x rings x heights): the square root of each cell's share of the points.
 
-    The members are the azimuths in order, so a turn about z rolls them. Each point is shared among 8 cells.
+    The members are the azimuths in order, so a rotation about z rolls them. Each point is shared among 8 cells.
     """
 
     brings = ("axis", "circular")

@@ -18,12 +18,12 @@ _TOTAL = 600
 
 
 class Fpfh(Representation):
-    """(33,), summing to 1: angles between normals, at the nearest point of the thinned scan. It needs no training."""
+    """(33,), summing to 1: angles between normals, at the nearest point of the downsampled scan. It has no weights."""
 
     requires = ("open3d",)
 
     class Config(Representation.Config):
-        voxel: float = Field(0.2, gt=0, le=1, description="what the scan is thinned to, in support radii")
+        voxel: float = Field(0.2, gt=0, le=1, description="what the scan is downsampled to, in support radii")
 
     config: Config
 

@@ -64,7 +64,7 @@ def _grids(
     side: int,
     sigma: float,
     grids: Floats,
-    places: Floats,
+    positions: Floats,
     bands: Indices,
     edges: Indices,
     squares: Floats,
@@ -73,18 +73,18 @@ def _grids(
     row_weights: Floats,
 ) -> None:
     """Each cell sums over a band of the points sorted along y. That vectorises, where splatting each point does not."""
-    reach, fall, zero = 3 * sigma, np.float32(-0.5 / sigma**2), np.float32(0)
-    margin, limit = int(reach) + 1, np.float32(reach**2)
+    cutoff, fall, zero = 3 * sigma, np.float32(-0.5 / sigma**2), np.float32(0)
+    margin, limit = int(cutoff) + 1, np.float32(cutoff**2)
     for k in range(first, last):
         if lane() == 0:
             own = offsets[:, starts[k] : starts[k] + counts[k]]
-            _sort_along_y(own, side, reach, places, bands[: counts[k]], edges)
+            _sort_along_y(own, side, cutoff, positions, bands[: counts[k]], edges)
         sync_lanes()
         count = edges[-1]
         for axis in range(3):
             for cell in range(side):
                 for i in lanes(np.uint64(_padded(count) + _RUN)):
-                    square = (np.float32(cell) - places[axis, i]) ** 2
+                    square = (np.float32(cell) - positions[axis, i]) ** 2
                     squares[axis, cell, i], weights[axis, cell, i] = square, _exp(fall * square)
         grid = grids[k].reshape(side, side, side)
         for y in range(side):
@@ -120,17 +120,17 @@ def _scale_to(cells: Floats, wanted: float) -> None:
 
 
 @kernel
-def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, bands: Indices, edges: Indices) -> None:
-    """Fill `places` with the points that reach a cell, measured in cells, and then with padding.
+def _sort_along_y(offsets: Floats, side: int, cutoff: float, positions: Floats, bands: Indices, edges: Indices) -> None:
+    """Fill `positions` with the points that reach a cell, measured in cells, and then with padding.
 
-    Those from `edges[b]` on have y >= b - margin, where the margin is the first whole number above `reach`. The
+    Those from `edges[b]` on have y >= b - margin, where the margin is the first whole number above `cutoff`. The
     last edge is their number.
     """
-    scale, middle, margin = side * math.sqrt(3) / 2, (side - 1) / 2, int(reach) + 1
+    scale, middle, margin = side * math.sqrt(3) / 2, (side - 1) / 2, int(cutoff) + 1
     edges[:] = 0
     for i in range(len(bands)):
         extent = max(abs(offsets[0, i]), abs(offsets[1, i]), abs(offsets[2, i]))
-        used = extent > _ITSELF and extent * scale < middle + reach
+        used = extent > _ITSELF and extent * scale < middle + cutoff
         bands[i] = int(offsets[1, i] * scale + middle + margin) if used else len(edges) - 1
         edges[bands[i]] += 1
     for band in range(1, len(edges)):
@@ -138,8 +138,8 @@ def _sort_along_y(offsets: Floats, side: int, reach: float, places: Floats, band
     for i in range(len(bands)):
         edges[bands[i]] -= 1
         for axis in range(3):
-            places[axis, edges[bands[i]]] = offsets[axis, i] * scale + middle
-    places[:, edges[-1] : edges[-1] + 2 * _RUN] = _FAR_AWAY
+            positions[axis, edges[bands[i]]] = offsets[axis, i] * scale + middle
+    positions[:, edges[-1] : edges[-1] + 2 * _RUN] = _FAR_AWAY
 
 
 @kernel

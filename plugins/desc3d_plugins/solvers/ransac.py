@@ -109,7 +109,7 @@ def _try(
         (x, y, z), (u, v, w) = _axes(a, b), _axes(c, d)
         pose = poses[draw]
         for row in range(3):
-            turn = add(add(scaled(x, u[row]), y, v[row]), z, w[row])
-            pose[row, 0], pose[row, 1], pose[row, 2] = turn
-            pose[row, 3] = there[row] - dot(turn, here)
+            rotation = add(add(scaled(x, u[row]), y, v[row]), z, w[row])
+            pose[row, 0], pose[row, 1], pose[row, 2] = rotation
+            pose[row, 3] = there[row] - dot(rotation, here)
         scores[draw] = _score(source, target, pose, tolerance)

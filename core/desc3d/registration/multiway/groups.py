@@ -18,10 +18,11 @@ AGREE = 1.0
 # An edge's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
 _MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
 # Edges below this confidence lend no support.
-_FAINT = 0.2
+_LEAST_CONFIDENCE = 0.2
 _NEIGHBOURS = 48
-# Support is minus the log of the chance that all edges are wrong. This much is outweighed if every point intrudes.
-_PIERCING_COST = 60
+# Support is minus the log of the chance that all edges are wrong. If every point violates free space, this much is
+# outweighed.
+_VIOLATION_COST = 60
 _IN_VIEW = 300
 
 
@@ -49,7 +50,7 @@ class Groups:
         self.poses = np.tile(np.eye(4), (len(scans), 1, 1))
         self.merge_edges: list[Edge] = []
         self.path_confidence = np.eye(len(scans))
-        self._reaches = np.array([scan.derived("reach", _reach) for scan in scans])
+        self._radii = np.array([scan.derived(_bounding_radius, _bounding_radius) for scan in scans])
 
     def members(self, label: int) -> Indices:
         return np.flatnonzero(self.labels == label)
@@ -65,7 +66,7 @@ class Groups:
         """The pairs that may overlap under these poses, up to a limit for each source."""
         centres = poses[:, :3, 3]
         gaps, rows = KDTree(centres[targets]).query(centres[sources], range(1, min(_NEIGHBOURS, len(targets)) + 1))
-        close = gaps < self._reaches[sources, None] + self._reaches[targets[rows]]
+        close = gaps < self._radii[sources, None] + self._radii[targets[rows]]
         return ((int(sources[i]), int(targets[rows[i, k]])) for i, k in np.argwhere(close))
 
     def join(self, confidences: Mapping[Edge, float]) -> None:
@@ -78,7 +79,7 @@ class Groups:
         while queues := {key: queue for key, queue in queues.items() if queue}:
             best = max(queues.values(), key=lambda queue: queue[0].support).pop(0)
             poses = self.under(best.edges[0])
-            if _PIERCING_COST * self._piercing(best, poses) > best.support:
+            if _VIOLATION_COST * self._violation(best, poses) > best.support:
                 continue
             self._merge(best, poses)
             stale = [key for key in across if {best.moving, best.fixed} & set(key)]
@@ -111,7 +112,10 @@ class Groups:
     def _proposals(self, edges: list[Edge], confidences: Mapping[Edge, float]) -> list[Proposal]:
         """The different poses that the edges between two groups speak for, if well enough, the best first."""
         needed = math.log(2 * math.sqrt(len(edges)))  # the more pairs were tried, the likelier one is right by chance
-        left, found = sorted((edge for edge in edges if confidences[edge] > _FAINT), key=lambda x: -confidences[x]), []
+        left, found = (
+            sorted((edge for edge in edges if confidences[edge] > _LEAST_CONFIDENCE), key=lambda x: -confidences[x]),
+            [],
+        )
         while left:
             first = left[0]
             moving, fixed = self.labels[[first.source, first.target]].tolist()
@@ -123,20 +127,20 @@ class Groups:
                 found.append(Proposal(moving, fixed, agreeing, support, 1 - math.exp(needed - support) / 2))
         return sorted(found, key=lambda proposal: -proposal.support)
 
-    def _piercing(self, proposal: Proposal, poses: Points) -> float:
-        """Of what each group sees of the other, the share that intrudes whichever side the sensors were on."""
-        judged = {frozenset((edge.source, edge.target)) for edge in proposal.edges}
+    def _violation(self, proposal: Proposal, poses: Points) -> float:
+        """Of what each group sees of the other, the share that violates free space from either side."""
+        counted = {frozenset((edge.source, edge.target)) for edge in proposal.edges}
         sides = sorted(map(self.members, (proposal.moving, proposal.fixed)), key=len)
         inside, seen = 0.0, float(_IN_VIEW)
         for pair in self.near(sides[0], sides[1], poses):
-            for own, other in () if frozenset(pair) in judged else (pair, pair[::-1]):
+            for own, other in () if frozenset(pair) in counted else (pair, pair[::-1]):
                 pose = inverse(poses[own]) @ poses[other]
                 before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
                 inside, seen = inside + min(before, behind), seen + in_view
         return inside / seen
 
 
-def _reach(scan: Scan) -> float:
+def _bounding_radius(scan: Scan) -> float:
     return float(np.quantile(np.linalg.norm(coarse_surface(scan).points, axis=1), 0.95))
 
 

@@ -14,9 +14,9 @@ from desc3d.progress import map_with_progress
 from desc3d.registration.multiway.groups import AGREE, Groups
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 
-# In support radii: the drift that each edge on the way round a loop may add, and the misfit of an edge that is kept.
+# In support radii: the drift that each edge on the way round a loop may add, and the residual of an edge that is kept.
 _DRIFT, KEPT = 0.15, 0.5
-# Each scan is refined against this many others, which it touches most, in at least this many points.
+# Each scan is refined against this many others, which it overlaps most, in at least this many points.
 _PARTNERS, _CONTACT = 10, 80
 
 
@@ -37,11 +37,11 @@ def refine_graph(groups: Groups, confidences: Mapping[Edge, float], refiner: Ref
 
 
 def _closing_loops(groups: Groups, confidences: Mapping[Edge, float]) -> list[Edge]:
-    """The joints, and the sure edges inside a group that are off by no more than drift explains."""
+    """The joints, and the confident edges inside a group that are off by no more than drift explains."""
     merge_edges, count = set(groups.merge_edges), len(groups.labels)
     ends = np.array([[edge.source, edge.target] for edge in groups.merge_edges], np.int32).reshape(-1, 2).T
     hops = shortest_path(sparse.csr_array((np.ones(len(merge_edges)), tuple(ends)), (count, count)), directed=False)
-    loops = [edge for edge, sure in confidences.items() if sure >= SUCCESS and edge not in merge_edges]
+    loops = [edge for edge, confidence in confidences.items() if confidence >= SUCCESS and edge not in merge_edges]
     allowed = np.array([AGREE + _DRIFT * hops[edge.source, edge.target] for edge in loops])
     closing = np.isfinite(allowed) & (residuals(loops, groups.poses) < allowed)
     return groups.merge_edges + [edge for edge, kept in zip(loops, closing, strict=True) if kept]

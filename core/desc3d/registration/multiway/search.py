@@ -19,13 +19,13 @@ from desc3d.registration.registrar import Estimate, Registrar
 Pair = tuple[int, int]
 
 # Each scan is tried against this many that look most like it, with this many of the solver's levels.
-_LIKEST, _QUICK = 6, 2
+_MOST_SIMILAR, _QUICK = 6, 2
 # Then, in rounds, each group but the largest against the rest: how many pairs, and how many levels. None means all.
 _ROUNDS = ((10, _QUICK), (14, _QUICK), (3, None), (20, _QUICK), (3, None), (4, None))
-# After each, its surest few edges to other groups are followed up, by the few pairs that they would make overlap most.
-_LEADS, _FOLLOWED, _FAINTEST, _CONTACT = 3, 3, 0.05, 100
-# Beside the resemblance: what an earlier confidence of 1 adds to a pair's promise, and being neighbours in order.
-_HOPE, _IN_ORDER = 1.0, 0.1
+# After each, its most confident edges to other groups are followed up, by the pairs that they would make overlap most.
+_WEAK_EDGES, _FOLLOWED, _LEAST_CONFIDENCE, _CONTACT = 3, 3, 0.05, 100
+# Beside the similarity: what an earlier confidence of 1 adds to a pair's priority, and being neighbours in order.
+_FOR_CONFIDENCE, _IN_ORDER = 1.0, 0.1
 
 
 class Search:
@@ -44,21 +44,23 @@ class Search:
 
     def run(self) -> Groups:
         count = len(self.scans)
-        promise = similarity(map_with_progress(self._describe, self.scans, self.bar, "describing"))
-        np.fill_diagonal(promise, -np.inf)
-        likest = np.argsort(-promise, 1, kind="stable")[:, : min(_LIKEST, count - 1)].tolist()
-        alike = [(own, other) for own, others in enumerate(likest) for other in others]
+        affinity = similarity(map_with_progress(self._describe, self.scans, self.bar, "describing"))
+        np.fill_diagonal(affinity, -np.inf)
+        most_similar = np.argsort(-affinity, 1, kind="stable")[:, : min(_MOST_SIMILAR, count - 1)].tolist()
+        alike = [(own, other) for own, others in enumerate(most_similar) for other in others]
         groups = self._try([*pairwise(range(count)), *alike], _QUICK)
-        promise += _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1))
+        affinity += _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1))
         for most, levels in _ROUNDS:
-            hopes = promise.copy()
+            priorities = affinity.copy()
             for (source, target), estimate in self.estimates.items():
                 done = levels is not None or (source, target) in self._exhausted
-                hopes[[source, target], [target, source]] += -np.inf if done else _HOPE * estimate.confidence
-            hopes[groups.labels[:, None] == groups.labels] = -np.inf
+                priorities[[source, target], [target, source]] += (
+                    -np.inf if done else _FOR_CONFIDENCE * estimate.confidence
+                )
+            priorities[groups.labels[:, None] == groups.labels] = -np.inf
             pairs: list[Pair] = []
             for rows in groups.by_size()[1:]:
-                own = hopes[rows]
+                own = priorities[rows]
                 # A large group has more places where it may connect.
                 best = np.argsort(-own, None, kind="stable")[
                     : min(int(most * len(rows) ** 0.4), np.isfinite(own).sum())
@@ -75,11 +77,11 @@ class Search:
         weak = [
             edge
             for edge, confidence in confidences.items()
-            if confidence > _FAINTEST
+            if confidence > _LEAST_CONFIDENCE
             and edge not in self._followed
             and (groups.labels[[edge.source, edge.target]] == label).sum() == 1
         ]
-        for edge in sorted(weak, key=lambda edge: -confidences[edge])[: min(_LEADS, len(rows))]:
+        for edge in sorted(weak, key=lambda edge: -confidences[edge])[: min(_WEAK_EDGES, len(rows))]:
             self._followed.add(edge)
             poses, sides = (
                 groups.under(edge),

@@ -1,4 +1,4 @@
-"""Scanners that turn about their z axis: the rings of a spinning LiDAR, or a surveyor's dense panorama."""
+"""Scanners that spin about their z axis: the rings of a spinning LiDAR, or a surveyor's dense panorama."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ _AHEAD = np.array([[0.0, 0, 1], [-1, 0, 0], [0, -1, 0]])
 
 @dataclass(frozen=True)
 class Lidar:
-    """Elevations are in degrees, lengths in metres. Its returns are thinned to `voxel`."""
+    """Elevations are in degrees, lengths in metres. Its returns are downsampled to `voxel`."""
 
     rings: int
     columns: int

@@ -50,8 +50,8 @@ class Outdoors:
         return self.solids
 
     def _along(self, least: float, most: float) -> Points:
-        places = np.cumsum(self.draw(least, most, int(_LENGTH / least))) - _LENGTH / 2
-        return np.asarray(places[places < _LENGTH / 2])
+        positions = np.cumsum(self.draw(least, most, int(_LENGTH / least))) - _LENGTH / 2
+        return np.asarray(positions[positions < _LENGTH / 2])
 
     def _house(self, pose: Points) -> None:
         width, depth, height = self.draw([7, 7, 3], [22, 14, 14])

@@ -17,7 +17,7 @@ _AREAS = (24, 4 * math.pi, 6 * math.pi)
 
 
 def about(axis: int, angle: float) -> Points:
-    """A (3, 3) turn about a coordinate axis."""
+    """A (3, 3) rotation about a coordinate axis."""
     i, j = (axis + 1) % 3, (axis + 2) % 3
     turn = np.eye(3)
     turn[i, i] = turn[j, j] = math.cos(angle)
@@ -47,7 +47,7 @@ class Solids:
         soft: float = 0.0,
         porous: float = 0.0,
     ) -> None:
-        """A solid of the full `size`, turned about its `centre`, in the frame of `pose`."""
+        """A solid of the full `size`, rotated about its `centre`, in the frame of `pose`."""
         linear = (np.eye(3) if turn is None else turn) * (np.asarray(size) / 2)
         self.kinds.append(kind)
         self.maps.append(pose @ make_pose(linear, np.asarray(centre)))

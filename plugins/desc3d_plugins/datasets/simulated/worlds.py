@@ -147,8 +147,8 @@ def _object(rng: np.random.Generator) -> tuple[list[View], Waves]:
     return views, _bend(rng, 0.6, 2.5, 0 if angular else 0.07)
 
 
-def _scanned(solids: Solids, lidar: Lidar, places: Points, crumple: Waves, rng: np.random.Generator) -> list[View]:
-    poses = [at(x, y, z, rng.uniform(0, 2 * np.pi)) @ make_pose(about(0, rng.normal(0, 0.02))) for x, y, z in places]
+def _scanned(solids: Solids, lidar: Lidar, positions: Points, crumple: Waves, rng: np.random.Generator) -> list[View]:
+    poses = [at(x, y, z, rng.uniform(0, 2 * np.pi)) @ make_pose(about(0, rng.normal(0, 0.02))) for x, y, z in positions]
     return [(lidar.scan(solids, crumple, pose, rng), pose) for pose in poses]
 
 
@@ -159,25 +159,25 @@ def _spinning(rng: np.random.Generator, reach: float, voxel: float) -> Lidar:
 
 def _street(rng: np.random.Generator) -> tuple[list[View], Waves]:
     gap, height = rng.uniform(2, 32), rng.uniform(1.5, 2.1)
-    places = np.array([[side * gap / 2, rng.uniform(-2, 2), height] for side in (-1, 1)])
+    positions = np.array([[side * gap / 2, rng.uniform(-2, 2), height] for side in (-1, 1)])
     lidar = _spinning(rng, rng.uniform(50, 90), rng.uniform(0.1, 0.3))
-    views = _scanned(Outdoors(rng).street(), lidar, places, Waves(rng, 0.8, 5, count=12), rng)
+    views = _scanned(Outdoors(rng).street(), lidar, positions, Waves(rng, 0.8, 5, count=12), rng)
     return views, _bend(rng, 40, 150, rng.uniform(0, [2, 2, 0.5]))
 
 
 def _wood(rng: np.random.Generator) -> tuple[list[View], Waves]:
-    places = np.c_[rng.normal(0, 3, (2, 2)), np.full(2, rng.uniform(0.6, 1.8))]
+    positions = np.c_[rng.normal(0, 3, (2, 2)), np.full(2, rng.uniform(0.6, 1.8))]
     reach, voxel = rng.uniform([15, 0.05], [35, 0.15])
     lidar = _spinning(rng, reach, voxel) if rng.random() < 0.3 else Lidar(130, 480, -45, 65, reach, 0.015, voxel)
-    views = _scanned(Outdoors(rng).wood(), lidar, places, Waves(rng, 0.5, 4, count=12), rng)
+    views = _scanned(Outdoors(rng).wood(), lidar, positions, Waves(rng, 0.5, 4, count=12), rng)
     return views, _bend(rng, 8, 50, rng.uniform(0, [0.3, 0.3, 0.8]))
 
 
 def _hall(rng: np.random.Generator) -> tuple[list[View], Waves]:
     room, voxel = Room(rng, larger=rng.uniform(1, 3)), rng.uniform(0.04, 0.08)
-    places = np.c_[rng.uniform(-0.35, 0.35, (2, 2)) * room.size[:2], np.full(2, rng.uniform(0.8, 1.8))]
+    positions = np.c_[rng.uniform(-0.35, 0.35, (2, 2)) * room.size[:2], np.full(2, rng.uniform(0.8, 1.8))]
     lidar = _spinning(rng, 20, voxel) if rng.random() < 0.4 else Lidar(130, 420, -55, 72, 20, 0.005, voxel)
-    return _scanned(room.solids, lidar, places, Waves(rng, 0.15, 0.9, count=12), rng), _bend(rng, 1, 4, 0)
+    return _scanned(room.solids, lidar, positions, Waves(rng, 0.15, 0.9, count=12), rng), _bend(rng, 1, 4, 0)
 
 
 _MAKERS = {"room": _room, "object": _object, "street": _street, "wood": _wood, "hall": _hall}

@@ -46,7 +46,7 @@ class Renders(Representation):
         side: int = Field(32, ge=2, le=4096, description="of an image, in pixels")
         viewpoints: Literal["learned", "random", "orbit", "above", "clustered"] = "learned"
         start: Literal["random", "orbit", "above"] = Field("random", description="where learned viewpoints start")
-        quarter_turns: bool = Field(True, description="add each image turned by 90, 180 and 270 degrees")
+        quarter_turns: bool = Field(True, description="add each image rotated by 90, 180 and 270 degrees")
         point_radius: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
             0.025 / _RADIUS, description="of a disc, in support radii; adaptive follows the local spacing"
         )

@@ -59,11 +59,11 @@ def leaves_in_view(boxes: Floats, camera: Floats, near: float, far: float, plane
     while node:
         seen = boxes[node, 3] >= 0
         for row in range(6):
-            reach = planes[row, 3] + np.float32(1e-4)
+            distance = planes[row, 3] + np.float32(1e-4)
             for axis in range(3):
-                reach += planes[row, axis] * (boxes[node, axis] - camera[3, axis])
-                reach += abs(planes[row, axis]) * boxes[node, 3 + axis]
-            seen &= reach >= 0
+                distance += planes[row, axis] * (boxes[node, axis] - camera[3, axis])
+                distance += abs(planes[row, axis]) * boxes[node, 3 + axis]
+            seen &= distance >= 0
         if seen and node < first_leaf:
             node *= 2
             continue

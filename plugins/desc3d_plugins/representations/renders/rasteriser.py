@@ -164,13 +164,13 @@ def _soften(
                     nearness = math.exp(-_GAMMA * far * (depth - near) / (depth * (far - near)))
                     fading = -_GAMMA * far * near / (depth**2 * (far - near))
                     # Past this, coverage is under 1e-13, which even the background outweighs.
-                    reach = min(3 * radius, math.sqrt(radius**2 + 30 / sharpness))
+                    cutoff = min(3 * radius, math.sqrt(radius**2 + 30 / sharpness))
                     by_x = by_y = by_depth = 0.0
-                    (top, bottom), (left, right) = _pixels(y, reach, side), _pixels(x, reach, side)
+                    (top, bottom), (left, right) = _pixels(y, cutoff, side), _pixels(x, cutoff, side)
                     for row in range(top, bottom):
                         for column in range(left, right):
                             square = (column - x) ** 2 + (row - y) ** 2
-                            if square > reach**2:
+                            if square > cutoff**2:
                                 continue
                             slope = -sharpness if quirks and square < radius**2 else sharpness
                             coverage = 1 / (1 + math.exp(slope * (square - radius**2)))

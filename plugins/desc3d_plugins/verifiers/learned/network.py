@@ -11,7 +11,7 @@ from desc3d.geometry import Mask, Points
 from desc3d_plugins.verifiers.learned.features import AGAINST, FOR, NEUTRAL
 
 SIZE = FOR + AGAINST + NEUTRAL
-# Several networks are fitted side by side and averaged, which evens out their luck.
+# Several networks are fitted together and averaged, which evens out their luck.
 _NETWORKS, _HIDDEN = 4, 16
 _STEPS, _SAMPLES_A_STEP = 600, 400
 # Noise on the standardised features while fitting, so that no one measure is trusted too far.

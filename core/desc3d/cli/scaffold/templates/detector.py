@@ -9,8 +9,8 @@ class Template(Scorer):
     """Prefers places with many points around them. To choose rows directly, subclass `Detector`."""
 
     class Config(Scorer.Config):
-        reach: float = Field(1.0, gt=0, le=4, description="in support radii")
+        radius: float = Field(1.0, gt=0, le=4, description="in support radii")
 
-    def score(self, scan: Scan, places: Floats) -> Points:
-        """(C,) scores, higher is better, for (C, 3) places."""
-        return np.array(scan.grid.within(places, self.config.reach).counts, float)
+    def score(self, scan: Scan, positions: Floats) -> Points:
+        """(C,) scores, higher is better, for (C, 3) positions."""
+        return np.array(scan.grid.within(positions, self.config.radius).counts, float)

@@ -18,6 +18,6 @@ class Template(Representation):
 
     def forward(self, patches: Patches) -> Tensor:
         """(K, shells), on the CPU. Lengths are in support radii."""
-        reaches = torch.linspace(0, 1, self.config.shells + 1)[1:].tolist()
-        counts = torch.stack([torch.from_numpy(patches.within(reach).counts) for reach in reaches], 1)
+        radii = torch.linspace(0, 1, self.config.shells + 1)[1:].tolist()
+        counts = torch.stack([torch.from_numpy(patches.within(radius).counts) for radius in radii], 1)
         return counts / counts[:, -1:].clamp(min=1)

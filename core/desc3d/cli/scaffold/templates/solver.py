@@ -15,8 +15,8 @@ class Template(Solver):
         """A (4, 4) pose, source -> target, or None."""
         best = np.zeros(len(matches), bool)
         for i in range(min(self.config.tries, len(matches))):
-            turn = (matches.target_frames[i] @ matches.source_frames[i].T).astype(float)
-            pose = make_pose(turn, matches.target[i] - turn @ matches.source[i])
+            rotation = (matches.target_frames[i] @ matches.source_frames[i].T).astype(float)
+            pose = make_pose(rotation, matches.target[i] - rotation @ matches.source[i])
             agree = np.linalg.norm(move(matches.source, pose) - matches.target, axis=1) < tolerance
             best = max(best, agree, key=np.count_nonzero)
         return fit_pose(matches.source[best], matches.target[best]) if best.sum() >= 3 else None

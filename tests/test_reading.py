@@ -101,7 +101,8 @@ def test_late_words_long_times_and_unit_colours_are_kept(read):
     assert fields["code"][-1] == "TREE" and fields["time"][0].item() == 1700000000123456789
     assert read("a.xyzrgb", "1 2 3 1 0 0\n4 5 7 0 0.5 0\n").fields["green"].tolist() == [0, 0.5]
     coloured = (
-        "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 2\nPOINTS 2\nDATA ascii\n1 2 3 16711680\nnan nan nan nan\n"
+        "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 2\nPOINTS 2\nDATA ascii\n"
+        "1 2 3 2.3418052e-38\nnan nan nan nan\n"
     )
     assert [own.item() for own in read("a.pcd", coloured).fields.values()] == [255, 0, 0]
 

@@ -12,8 +12,12 @@ class MismatchError(InputError):
     """A component cannot take what the stages before it give."""
 
 
+class OutputError(InputError, OSError):
+    """A write failed. The message names the file and the cause."""
+
+
 class FormatError(Exception):
-    """What a reader found wrong with a file. `read` adds the file's name, and raises it as an `InputError`."""
+    """What a format found wrong with a file or a cloud. `read` and `write` add the file's name to the message."""
 
 
 class NotAScanError(FormatError):
@@ -21,7 +25,12 @@ class NotAScanError(FormatError):
 
 
 class LossWarning(UserWarning):
-    """The format that was chosen cannot hold something that the cloud has."""
+    """A file or a merged cloud will not hold something as it was, or another program is known to misread it."""
+
+
+def cause_of(error: BaseException) -> str:
+    """The first line of a library's message, to end a sentence with."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 def nearest_names(name: str, known: Iterable[str]) -> str:

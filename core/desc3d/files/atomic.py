@@ -1,12 +1,19 @@
 """Writes that either finish or leave no trace, and that replace a file only when asked to."""
 
 import os
+import shutil
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
-from desc3d.errors import InputError
+from filelock import FileLock
+
+from desc3d.errors import InputError, OutputError
+
+_DRAFT_PREFIX, _DRAFT_SUFFIX = ".desc3d-", ".partial"
+_LOCK, _CONTENT = "lock", "content"
 
 
 def check_output(
@@ -15,13 +22,20 @@ def check_output(
     """Refuse, before any work is done, a path that cannot or must not be written."""
     if suffixes and path.suffix.lower() not in suffixes:
         raise InputError(f"{path}: the name must end in {suffixes[0]}.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file to write.")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist or is read-only.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+    try:
+        found = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        found = None
+    except OSError as error:  # a name that is too long, or links in a loop
+        raise _failure(path, error) from error
+    if found and not stat.S_ISREG(found.st_mode):
+        raise InputError(f"{path} is a {'folder' if path.is_dir() else 'device or pipe'}; name a file to write.")
+    folder = path.resolve().parent if path.is_symlink() else path.parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {folder} does not exist or is read-only.")
+    if found and any(source.exists() and path.samefile(source) for source in inputs):
         raise InputError(f"{path} is an input; write the result somewhere else.")
-    if path.exists() and not replace:
+    if found and not replace:
         raise InputError(
             f"{path} already exists. Choose another name, or replace it with --force (in Python, replace=True; for"
             " train, force=True)."
@@ -30,15 +44,72 @@ def check_output(
 
 @contextmanager
 def atomically(path: Path, replace: bool = False) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` once it is whole."""
-    with TemporaryDirectory(".partial", ".", path.parent) as folder:
-        yield (partial := Path(folder) / path.name)
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        check_output(path, replace)
-        partial.replace(path)
+    """A temporary file of the same name, which takes the place of `path` once it is whole.
+
+    A link's target is replaced, and keeps its permissions. A failure of the file system is an `OutputError`.
+    """
+    check_output(path, replace)
+    target = path.resolve()
+    try:
+        with _draft_folder(target.parent) as folder:
+            yield (draft := folder / path.name)
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            check_output(path, replace)
+            _copy_permissions(target, draft)
+            draft.replace(target)
+    except OutputError:
+        raise
+    except OSError as error:
+        raise _failure(path, error) from error
 
 
 def write_atomically(path: Path, content: bytes, replace: bool = False) -> None:
-    with atomically(path, replace) as partial:
-        partial.write_bytes(content)
+    with atomically(path, replace) as draft:
+        draft.write_bytes(content)
+
+
+def _failure(path: Path, cause: OSError) -> OutputError:
+    error = OutputError(f"Cannot write {path}: {cause.strerror or cause}.")
+    error.errno = cause.errno
+    return error
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    """Private, and locked for as long as this process uses it."""
+    _remove_abandoned(parent)
+    folder = Path(mkdtemp(_DRAFT_SUFFIX, _DRAFT_PREFIX, parent))
+    try:
+        with FileLock(folder / _LOCK):
+            (folder / _CONTENT).mkdir()
+            yield folder / _CONTENT
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """The drafts of killed processes, whose locks died with them. One with no content yet is about to be locked."""
+    for folder in parent.glob(f"{_DRAFT_PREFIX}*{_DRAFT_SUFFIX}"):
+        with suppress(OSError):  # which filelock's Timeout is
+            if not folder.is_symlink() and (folder / _CONTENT).exists():
+                with FileLock(folder / _LOCK, timeout=0):
+                    shutil.rmtree(folder / _CONTENT)
+                shutil.rmtree(folder)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    if not old.exists():
+        return
+    found = old.stat()
+    mode = stat.S_IMODE(found.st_mode)
+    if hasattr(os, "chown"):
+        for owner, group in (-1, found.st_gid), (found.st_uid, -1):
+            with suppress(OSError):
+                os.chown(new, owner, group)
+        if new.stat().st_gid != found.st_gid:  # another group must not gain that one's rights
+            mode &= ~stat.S_IRWXG
+    if hasattr(os, "getxattr"):
+        with suppress(OSError):
+            os.setxattr(new, "system.posix_acl_access", os.getxattr(old, "system.posix_acl_access"))
+    new.chmod(mode)

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy.spatial import KDTree
 
 from desc3d.errors import FormatError, InputError
@@ -13,6 +14,8 @@ from desc3d.files.fields import COLOUR
 from desc3d.files.reading import read
 from desc3d.geometry import Cloud, Indices
 from desc3d.geometry.meshes import sample_surface
+
+_NOISE_CLASSES = (7, 18)  # ASPRS's low and high noise
 
 
 def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
@@ -32,13 +35,15 @@ def as_cloud(given: Any, name: str = "the cloud") -> Cloud:
 def usable(cloud: Cloud) -> Cloud:
     """What is described of a cloud: its finite rows and, after them, samples of any faces.
 
-    Of its fields, only colour and intensity are kept.
+    Points that LAS flags as withheld or classes as noise are left out. Of its fields, only colour and intensity
+    are kept.
     """
     kept = {name: column for name, column in cloud.fields.items() if name in (*COLOUR, "intensity")}
-    finite, bare = cloud.finite_rows(), replace(cloud, fields=kept)
-    if not len(finite):
-        raise InputError(f"There are no points in {cloud.name}.")
-    bare = bare if len(finite) == len(cloud) else bare.subset(finite)
+    rows, bare = _usable_rows(cloud), replace(cloud, fields=kept)
+    if not len(rows):
+        flagged = " but those that it flags as withheld or as noise" * bool(len(cloud.finite_rows()))
+        raise InputError(f"There are no points in {cloud.name}{flagged}.")
+    bare = bare if len(rows) == len(cloud) else bare.subset(rows)
     if is_in_degrees(bare):
         raise InputError(
             f"The coordinates of {cloud.name} are degrees of longitude and latitude, in which shapes are distorted."
@@ -49,7 +54,14 @@ def usable(cloud: Cloud) -> Cloud:
 
 def rows_in(cloud: Cloud, described: Cloud, rows: Indices) -> Indices:
     """The cloud's own rows for rows of `usable(cloud)`. A sample of a face gets the nearest vertex."""
-    finite, rows = cloud.finite_rows(), rows.copy()
-    if (sampled := rows >= len(finite)).any():
-        rows[sampled] = KDTree(described.points[: len(finite)]).query(described.points[rows[sampled]])[1]
-    return finite[rows]
+    kept, rows = _usable_rows(cloud), rows.copy()
+    if (sampled := rows >= len(kept)).any():
+        rows[sampled] = KDTree(described.points[: len(kept)]).query(described.points[rows[sampled]])[1]
+    return kept[rows]
+
+
+def _usable_rows(cloud: Cloud) -> Indices:
+    rows, flagged = cloud.finite_rows(), np.zeros(len(cloud), bool)
+    if "withheld" in cloud.fields:  # only LAS's numbering of the classes comes with this flag
+        flagged = (cloud.fields["withheld"] == 1) | np.isin(cloud.fields.get("classification", 0), _NOISE_CLASSES)
+    return rows[~flagged[rows]] if flagged.any() else rows

@@ -3,38 +3,86 @@
 import os
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from desc3d import registry
-from desc3d.errors import FormatError, InputError
+from desc3d.errors import FormatError, InputError, cause_of
 from desc3d.files.conversion import checked
+from desc3d.files.fields import usual_names
 from desc3d.files.formats import cloud_suffixes, format_to_read, suffix_of
 from desc3d.geometry import Cloud
 
 KEYPOINTS_ENDING = "-keypoints"
 
+Columns = str | Sequence[str] | None
 
-def read(path: str | os.PathLike[str]) -> Cloud:
-    """A scan or mesh in float64, with all its fields. Points that are not finite are dropped and counted."""
+
+@dataclass(frozen=True)
+class ScanFile(os.PathLike[str]):
+    """A path that carries the `columns` which `read` is to use for it."""
+
+    path: Path
+    columns: Columns = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def read(path: str | os.PathLike[str], columns: Columns = None) -> Cloud:
+    """Read a scan or a mesh, in the format that its name ends with.
+
+    Args:
+        path: The file.
+        columns: What the columns of a text table or a plain `.npy` are, from the first on: `"id,y,x,z"`, or a list.
+            They replace a header's names, and `_` leaves one as it is. Other formats name their own, and ignore this.
+
+    Returns:
+        A `Cloud` in float64, with all its fields. Points that are not finite are dropped, and counted in `dropped`.
+
+    Example:
+        cloud = desc3d.read("source.ply")
+        print(cloud.points.shape, list(cloud.fields))
+    """
+    columns = column_names(path.columns if columns is None and isinstance(path, ScanFile) else columns)
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: {'this is a folder, not a file' if path.is_dir() else 'no such file'}.")
-    reader = format_to_read(path)
+    kind = format_to_read(path)
+    reader = kind(kind.Config(**{"columns": columns} if columns and "columns" in kind.Config.model_fields else {}))
     try:
-        cloud = checked(reader(reader.Config()).read(path))
+        cloud = checked(reader.read(path))
+        finite = cloud.finite()
+    except MemoryError as error:
+        raise InputError(f"{path}: there is not enough memory to read it.") from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from error
-    except FormatError as error:
+    except (FormatError, ImportError) as error:
         raise InputError(f"{path}: {error}.") from error
     except Exception as error:  # the libraries fail in many ways on a damaged file
-        cause = " ".join(str(error).split()).partition("; use `usecols`")[0].rstrip(".")
+        cause = cause_of(error).partition("; use `usecols`")[0]
         raise InputError(f"{path}: truncated, or not a readable {path.suffix[1:].upper()} file ({cause}).") from error
-    cloud = replace(cloud, name=str(path), header=replace(cloud.header, paths=(path.resolve(),)))
-    finite = cloud.finite_rows()
-    return cloud if len(finite) == len(cloud) else replace(cloud.subset(finite), dropped=len(cloud) - len(finite))
+    header = replace(cloud.header, paths=(path.resolve(),))
+    return replace(finite, name=str(path), dropped=cloud.dropped + len(cloud) - len(finite), header=header)
+
+
+def column_names(columns: Columns) -> tuple[str, ...] | None:
+    """As a tuple, with an empty name for a column that is left as it is."""
+    if columns is None:
+        return None
+    given = (
+        re.split(",|;" if re.search("[,;]", columns) else r"\s+", columns.strip())
+        if isinstance(columns, str)
+        else columns
+    )
+    names = tuple("" if str(name).strip() in ("_", "-") else str(name).strip() for name in given)
+    named = list(filter(None, names))
+    with suppress(FormatError):
+        if len(set(named)) == len(named) and set(usual_names(named)) >= set("xyz"):
+            return names
+    raise InputError(f"The columns must name x, y and z, and nothing twice, as in `id,y,x,z`; not {columns!r}.")
 
 
 def scans_among(files: Iterable[Path], also_generic: bool = False) -> list[Path]:

@@ -19,6 +19,7 @@ Holdable = Literal[
     "text",
     "crs",
     "wkt",  # a coordinate system, if it can be given as WKT
+    "unit",  # one that comes without a coordinate system
 ]
 
 
@@ -27,7 +28,7 @@ class Format(Component):
 
     `desc3d.read` and `desc3d.write` do what all formats share: naming the file in errors, dropping points that are not
     finite, warning of what is lost, and replacing a file atomically. Import a library inside the methods, and name it
-    in `requires`.
+    in `requires`. A format whose `Config` has the field `columns` is given the caller's.
     """
 
     kind = "format"
@@ -52,6 +53,10 @@ class Format(Component):
         `desc3d.files.from_columns` makes a cloud of named columns.
         """
         raise NotImplementedError
+
+    def caveats(self, cloud: Cloud) -> list[str]:
+        """Warnings that `holds` cannot express. Each continues a sentence that begins with the file's name."""
+        return []
 
     def write(self, path: Path, cloud: Cloud) -> None:
         """Write finite points, and only such fields as it `holds`. `path` is a temporary file with the final name."""

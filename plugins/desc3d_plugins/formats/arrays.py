@@ -1,8 +1,10 @@
 """NumPy's files, and the bare float32 rows of KITTI and nuScenes."""
 
 import zipfile
+from collections.abc import Sequence
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from desc3d.errors import FormatError
 from desc3d.files import (
     POINT_ARRAYS,
     Header,
+    blocks,
     columns_of,
     distinct_names,
     from_columns,
@@ -21,41 +24,78 @@ from desc3d.files import (
 )
 from desc3d.geometry import Cloud
 from desc3d.interfaces import Format
-from desc3d_plugins.formats._common import MOST_COLUMNS, check_room
+from desc3d_plugins.formats._common import MOST_COLUMNS, TableFormat, check_memory, mapped, write_records
 
 _PROBES = 6000
 
 
-class Npy(Format):
+class Npy(TableFormat):
     """A row for each point, or named fields."""
 
     holds = ("normals", "colour", "numbers", "64-bit integers", "text")
 
     def read(self, path: Path) -> Cloud:
-        try:
-            return from_columns(_columns(np.lib.format.open_memmap(path, mode="r")))
-        except ValueError as error:
-            if "mmap length" not in str(error):
-                raise
-            raise FormatError("truncated: its header promises more rows than it holds") from error
+        with path.open("rb") as file:
+            shape, kind = _check_header(file, path.stat().st_size)
+        # Bare points are read straight into the cloud's array. Other rows are parted into columns as they are read.
+        rows = np.load(path, None if shape[1:] == (3,) and kind == np.float64 else "r")
+        return from_columns(_columns(rows, self.config.columns))
 
     def write(self, path: Path, cloud: Cloud) -> None:
         columns = columns_of(cloud)
-        rows = (
-            np.rec.fromarrays(list(columns.values()), dtype=[(name, own.dtype) for name, own in columns.items()])
-            if has_names(cloud)
-            else np.column_stack(list(columns.values()))
-        )
+        kinds = {name: _fixed_type(own) for name, own in columns.items()}
+        is_plain = not has_names(cloud) and all(kind.kind != "U" for kind in kinds.values())
         with path.open("wb") as file:
-            np.save(file, rows)
+            if len(columns) == 3:
+                np.save(file, cloud.points)
+            elif is_plain and all(kind.kind == "f" or kind.itemsize < 8 for kind in kinds.values()):
+                _write_header(file, np.dtype("<f8"), (len(cloud), len(columns)))
+                write_records(file, columns, dict.fromkeys(columns, "f8"))
+            else:
+                _write_header(
+                    file, np.dtype([(name, own.newbyteorder("<")) for name, own in kinds.items()]), (len(cloud),)
+                )
+                write_records(file, columns, kinds)
 
 
-def _columns(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
+def _check_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """NumPy would first allocate all that it promises."""
+    version = np.lib.format.read_magic(file)
+    shape, _, kind = (
+        np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    )(file)
+    if kind.hasobject:
+        raise FormatError("it holds Python objects, which cannot be loaded safely")
+    if prod(shape) * kind.itemsize > size - file.tell():
+        raise FormatError("truncated: its header promises more rows than it holds")
+    return shape, kind
+
+
+def _write_header(file: IO[bytes], kind: np.dtype[Any], shape: tuple[int, ...]) -> None:
+    # No public call writes the header of version 3, which names beyond Latin-1 need.
+    text = repr({"descr": np.lib.format.dtype_to_descr(kind), "fortran_order": False, "shape": shape}).encode()
+    version, digits = (1, 2) if text.isascii() and len(text) < 2**16 - 64 else (3, 4)
+    text += b" " * (-(len(text) + 9 + digits) % 64) + b"\n"
+    file.write(np.lib.format.magic(version, 0) + len(text).to_bytes(digits, "little") + text)
+
+
+def _fixed_type(column: NDArray[Any]) -> np.dtype[Any]:
+    """Python's strings would be pickled."""
+    if column.dtype.kind not in "OT":
+        return column.dtype
+    return np.dtype((str, max(1, *{len(str(cell)) for cell in column})))
+
+
+def _columns(rows: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
     if rows.dtype.names:
         return split_columns(rows)
-    if rows.ndim != 2 or not 3 <= rows.shape[1] <= MOST_COLUMNS or rows.shape[0] == 3 < rows.shape[1]:
+    if rows.ndim != 2 or not 3 <= rows.shape[1] <= MOST_COLUMNS or (rows.shape[0] == 3 < rows.shape[1] and not names):
         raise FormatError(f"it holds an array of shape {rows.shape}, not one row for each point")
-    return named_by_content(list(rows.T))
+    if not names:
+        return named_by_content(list(rows.T))
+    if len(names) > rows.shape[1]:
+        raise FormatError(f"{len(names)} columns were named, and its rows have {rows.shape[1]}")
+    return dict(zip(distinct_names([*names, *[""] * (rows.shape[1] - len(names))]), rows.T, strict=True))
 
 
 class Npz(Format):
@@ -64,10 +104,7 @@ class Npz(Format):
     holds = ("normals", "colour", "numbers", "64-bit integers", "text", "faces")
 
     def read(self, path: Path) -> Cloud:
-        with zipfile.ZipFile(path) as archive:
-            check_room(sum(member.file_size for member in archive.infolist()))
-        with np.load(path) as file:
-            arrays = {name: array for name, array in file.items() if isinstance(array, np.ndarray)}
+        arrays = _read_archive(path)
         if set("xyz") <= set(usual := usual_names(list(arrays))):
             columns, count = {}, len(list(arrays.values())[usual.index("x")])
         else:
@@ -89,10 +126,25 @@ class Npz(Format):
         names = distinct_names(["points", "normals", "faces", *cloud.fields])
         arrays = dict(zip(names, (cloud.points, cloud.normals, cloud.faces, *cloud.fields.values()), strict=True))
         with zipfile.ZipFile(path, "w") as archive:  # np.savez would take a field called `file` for its argument
-            for name, array in arrays.items():
-                if array is not None:
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array)
+            for name, array in ((name, array) for name, array in arrays.items() if array is not None):
+                kind, entry = _fixed_type(array), zipfile.ZipInfo(f"{name}.npy")
+                entry.compress_type = zipfile.ZIP_DEFLATED if kind.kind == "U" else zipfile.ZIP_STORED  # mostly padding
+                with archive.open(entry, "w", force_zip64=True) as member:
+                    _write_header(member, kind, array.shape)
+                    for rows in blocks(len(array), 2**19 // max(kind.itemsize * prod(array.shape[1:]), 1) + 1):
+                        member.write(np.ascontiguousarray(array[rows], kind).reshape(-1).view(np.uint8).data)
+
+
+def _read_archive(path: Path) -> dict[str, NDArray[Any]]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        check_memory(sum(entry.file_size for entry in archive.infolist()))
+        for entry in (entry for entry in archive.infolist() if entry.filename.endswith(".npy")):
+            with archive.open(entry) as member:
+                _check_header(member, entry.file_size)
+                member.seek(0)
+                arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(member)
+    return arrays
 
 
 class Bin(Format):
@@ -102,7 +154,7 @@ class Bin(Format):
         """With no header, the values must show whether a row has four or five."""
         if (size := path.stat().st_size) % 4:
             raise FormatError(f"truncated, or not float32: it has {size} bytes")
-        values = np.fromfile(path, "<f4")
+        values = np.frombuffer(mapped(path), "<f4")
         head = np.nan_to_num(values[:_PROBES]).astype(np.float64)
         fifth, fourth = head[4::5], head[3::4]
         has_rings = len(fifth) > 1 and np.all((fifth == fifth.round()) & (fifth >= 0) & (fifth < 256))

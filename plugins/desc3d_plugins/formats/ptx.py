@@ -1,38 +1,48 @@
 """Leica's PTX: gridded scans one after another, each with its pose."""
 
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from desc3d.errors import FormatError
-from desc3d.files import COLOUR, Header, from_columns, stacked
-from desc3d.geometry import Cloud, move
+from desc3d.files import COLOUR, Header, blocks, from_columns, stacked, unnamed
+from desc3d.geometry import Cloud, Points, move
 from desc3d.interfaces import Format
-from desc3d_plugins.formats._common import check_count, load_rows
-from desc3d_plugins.formats.text.codec import open_text
+from desc3d_plugins.formats._common import check_count
+from desc3d_plugins.formats._lines import Lines, open_text, text_blocks
 
 _HEADER_LINES = 10
+_NAMES = (*"xyz", "intensity", *COLOUR)
 
 
 class Ptx(Format):
-    """All scans as one cloud, each under its pose."""
+    """All scans as one cloud, each under its pose. Cells with no return are dropped."""
+
+    requires = ("pyarrow",)
 
     def read(self, path: Path) -> Cloud:
-        """All scans, each under its pose. Cells with no return are NaN."""
         parts, sensor = [], None
         with open_text(path) as file:
-            lines = (line.replace(",", ".") for line in file if not line.isspace())
-            while head := list(islice(lines, _HEADER_LINES)):
+            lines = Lines((block.replace(",", ".") for block in text_blocks(file)), path)
+            while first := lines.words():
+                head = [first, *filter(None, (lines.words() for _ in range(_HEADER_LINES - 1)))]
                 check_count(_HEADER_LINES, len(head), "lines before a scan")
-                count, pose = int(head[0]) * int(head[1]), load_rows(head[6:]).T
-                rows = load_rows(islice(lines, count))
-                check_count(count, len(rows))
-                rows[~rows[:, :3].any(1), :3] = np.nan
-                rows[:, :3], sensor = move(rows[:, :3], pose), pose[:3, 3]
-                names = (*"xyz", "intensity", *COLOUR, *(f"column_{place + 1}" for place in range(7, rows.shape[1])))
-                parts.append(dict(zip(names, rows.T, strict=False)))
+                (across,), (down,), pose = head[0], head[1], np.array(head[6:], float).T
+                parts.append(_read_scan(lines, int(across) * int(down), pose))
+                sensor = pose[:3, 3]
         if not parts:
             raise FormatError("it is empty")
-        unread = ("the grid of rows and columns",)
-        return from_columns(stacked(parts), sensor if len(parts) == 1 else None, header=Header(unread=unread))
+        header = Header(unread=("the grid of rows and columns",))
+        return from_columns(stacked(parts), sensor if len(parts) == 1 else None, header=header)
+
+
+def _read_scan(lines: Lines, count: int, pose: Points) -> dict[str, NDArray[Any]]:
+    columns = lines.columns(count, lambda width: [*_NAMES, *map(unnamed, range(len(_NAMES), width))][:width])
+    for rows in blocks(count):
+        points = np.stack([columns[axis][rows] for axis in "xyz"], 1)
+        points[~points.any(1)] = np.nan
+        for axis, values in zip("xyz", move(points, pose).T, strict=True):
+            columns[axis][rows] = values
+    return columns

@@ -1,4 +1,4 @@
-"""E57."""
+"""E57, through pye57's binding of libE57Format. Its own helpers refuse 16-bit colours and write float32."""
 
 from pathlib import Path
 
@@ -7,17 +7,17 @@ from desc3d.interfaces import Format
 
 
 class E57(Format):
-    """All scans as one cloud, each under its pose."""
+    """All scans as one cloud, each under its pose. Lengths are metres, unless a coordinate system says otherwise."""
 
-    holds = ("normals", "colour", "numbers", "viewpoint", "wkt")
+    holds = ("normals", "colour", "numbers", "viewpoint", "wkt", "unit")
     requires = ("pye57",)
 
     def read(self, path: Path) -> Cloud:
-        from desc3d_plugins.formats.e57.codec import read
+        from desc3d_plugins.formats.e57.reading import read
 
         return read(path)
 
     def write(self, path: Path, cloud: Cloud) -> None:
-        from desc3d_plugins.formats.e57.codec import write
+        from desc3d_plugins.formats.e57.writing import write
 
         write(path, cloud)

@@ -1,4 +1,4 @@
-"""LAS."""
+"""LAS and LAZ, through laspy and lazrs."""
 
 from pathlib import Path
 
@@ -10,14 +10,19 @@ class Las(Format):
     """Versions 1.0 to 1.4, compressed or not, and COPC."""
 
     holds = ("normals", "colour", "numbers", "64-bit integers", "crs")
-    requires = ("laspy", "lazrs")
+    requires = ("laspy", "lazrs", "pyproj")
 
     def read(self, path: Path) -> Cloud:
-        from desc3d_plugins.formats.las.codec import read
+        from desc3d_plugins.formats.las.reading import read
 
         return read(path)
 
-    def write(self, path: Path, cloud: Cloud) -> None:
-        from desc3d_plugins.formats.las.codec import write
+    def caveats(self, cloud: Cloud) -> list[str]:
+        from desc3d_plugins.formats.las.writing import caveats
 
-        write(path, cloud, path.suffix.lower() == ".laz")
+        return caveats(cloud)
+
+    def write(self, path: Path, cloud: Cloud) -> None:
+        from desc3d_plugins.formats.las.writing import write
+
+        write(path, cloud)

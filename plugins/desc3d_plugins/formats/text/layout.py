@@ -1,168 +1,244 @@
-"""How a table of text is laid out, judged from its first lines."""
+"""How a table of text is laid out, judged from its first lines. Where that is in doubt, it is refused."""
 
-import csv
+import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from desc3d.errors import FormatError, NotAScanError
-from desc3d.files import distinct_names, usual_names
+from desc3d.files import QUALIFIER, parse_unit, squashed, usual_names
 from desc3d_plugins.formats._common import MOST_COLUMNS
+from desc3d_plugins.formats.text.cells import (
+    PLAIN_NUMBER,
+    Record,
+    is_comment,
+    is_number,
+    is_word,
+    records,
+    split,
+    unguarded,
+    without_comment,
+)
 
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "-1.#ind")
-_FILLER, _COMMENTS = ' \t\r\n\x1a\xa0,;|"', ("#", "//", "%")
-_PLAIN = r"(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?"
-_GROUPED = r"\d{1,3}([.,' \xa0\u202f]\d{3})+([.,]\d*)?"
-_NUMBER = re.compile(f"[-+\u2212]?({_PLAIN}|{_GROUPED})", re.IGNORECASE)
-_FIELD_LIKE = re.compile(r"(^|[\W_])[xyz]\d?($|[\W_])|^(id|time\w*|intensity|range|index)$", re.IGNORECASE)
+NAME_THEM = "Say what its columns are, in order, as with --columns id,y,x,z (in Python, columns=), or in a header"
+_AXES = ("x", "y", "z")
+_SEPARATORS = (";", "|", "\t", None, ",")
+# A line with one of these is a title, even if it has a word for each column.
+_PROSE = re.compile(
+    r"\b(of|the|at|for|from|by|on|to|and|with|is|are|cloud|scan|survey|data|file)\b|[:=] ", re.IGNORECASE
+)
+_FRACTION = re.compile(r"\d[.,]\d")
 # This many comments of three numbers each may describe an empty table. More are its rows.
 _MOST_NOTES = 3
-_FRACTION = re.compile(r"\d[^\w\s:/-]\d")
+
+Rows = list[list[str]]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`first` is the first line of points, from 1. `kinds` is `object` for a column that may hold words.
-
-    No separator means white space.
-    """
-
-    first: int
-    separator: str | None
+    first: int  # the number of the line where the rows begin, from 1
+    separator: str | None  # None for white space
+    width: int
+    axes: list[int]  # the places of x, y and z
     decimal_comma: bool
-    kinds: list[type]
-    names: list[str] | None
+    names: list[str] | None  # empty for a column that has none
+    units: list[str]  # what the header says after the names of x, y and z
+    header: list[str]  # its cells, which joined files repeat
 
 
-def has_content(line: str) -> bool:
-    return bool(line := line.lstrip(_FILLER)) and not line.startswith(_COMMENTS)
-
-
-def cells_of(line: str, separator: str | None) -> list[str]:
-    line = line.strip(" \r\n") if separator else " ".join(line.split())
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))]
-
-
-def is_number(cell: str) -> bool:
-    return bool(_NUMBER.fullmatch(cell))
-
-
-def _is_word(cell: str) -> bool:
-    return not is_number(cell) and cell.lower() not in MISSING
-
-
-def find_layout(head: list[str]) -> Layout | None:
-    """None for a table with no rows."""
-    lines = {number: line.partition(" #")[0] for number, line in enumerate(head, 1) if has_content(line)}
-    separator, rows = max(_partings(lines), key=lambda parting: _evenness(parting[1].values()))
-    if not rows:
-        marked = {number: line.lstrip("#/% ") for number, line in enumerate(head) if number + 1 not in lines}
-        if max(_evenness(found.values()) for _, found in _partings(marked)) > _MOST_NOTES:
-            raise FormatError("ambiguous: all its rows begin like comments, with #, // or %. Remove those marks")
-        if all(line.strip() == "0" or _header_in([line], None, []) for line in lines.values()):
-            return None
-        raise NotAScanError("not a table of points in UTF-8: it has no row with three numbers")
-    titles = _count_titles(list(rows.values()))
-    if not _header_in(head[: min(rows) - 1], separator, []):
-        titles += _numbers_its_columns(list(rows.values())[titles:])
-    first = list(rows)[titles]
-    if (width := len(rows[first])) > MOST_COLUMNS:
+def find_layout(head: list[str], columns: Sequence[str] | None) -> Layout | None:
+    """None for a table with no rows. `columns` are the user's names."""
+    if any("\0" in line.rstrip("\0") for line in head[:10]):
+        raise FormatError("it is not UTF-8 text. If it is UTF-16 (`Unicode text`), save it as UTF-8")
+    text = "".join(head)
+    tables = {mark: _content(head, mark) for mark in _SEPARATORS if mark is None or mark in text}
+    separator = max(tables, key=lambda mark: _regularity(tables[mark]))
+    content = tables[separator]
+    if not (width := _usual_width(content)):
+        _check_is_empty(head)
+        return None
+    if width > MOST_COLUMNS:
         raise FormatError(f"it has {width} columns, and {MOST_COLUMNS} is the limit")
-    table = [cells for number, cells in rows.items() if number >= first and len(cells) == width]
-    above = {
-        number: cells_of(line, separator) for number, line in lines.items() if number < first and number not in rows
-    }
-    first = next((number for number, cells in above.items() if _is_damaged_row(cells, width)), first)
-    names, columns = _header_in(head[: first - 1], separator, table), list(zip(*table, strict=True))
-    axes = [name in ("x", "y", "z") for name in usual_names(names)] if names else [place < 3 for place in range(width)]
-    kinds = [
-        float if axis and (names or 2 * sum(map(_is_word, own)) <= len(own)) else _kind(own)
-        for own, axis in zip(columns, axes, strict=True)
+    first = next(own.number for own in content if len(own.cells) == width and _is_row(own.cells, width))
+    rows = [own.cells for own in content if own.number >= first and len(own.cells) == width]
+    above = list(records(head[: first - 1], separator))
+    header, cells = _find_header(above, separator, rows)
+    top = header.number if header else 0
+    if header is None and _numbers_its_columns(rows):
+        top, first, rows = first, first + 1, rows[1:]
+    # Above a header, anything is a title. Below it, or without one, what may be a damaged row is read as one.
+    below = [own for own in content if top < own.number < first]
+    first = next((own.number for own in below if _is_row(own.cells, width)), first)
+    names = _aligned(cells, rows) if header else None
+    units = next(
+        (own.cells for own in below if header and len(own.cells) == len(cells) and _are_units(own.cells)), None
+    )
+    stated = (
+        [f"{name} ({unit})" if unit else name for name, unit in zip(names, _aligned(units, rows), strict=True)]
+        if names and units
+        else names
+    )
+    if columns:
+        names = _renamed(names or [""] * width, columns)
+    elif header and (absent := set(_AXES) - set(usual_names(cells))):
+        encoding = " It is not UTF-8, which may be why." * bool(re.search("[\udc80-\udcff]", header.text))
+        shown = header.text.strip()[:80].encode(errors="replace").decode()
+        raise FormatError(
+            f"ambiguous: its header `{shown}` in line {header.number} has no {' or '.join(sorted(absent))}.{encoding}"
+            f" {NAME_THEM}"
+        )
+    axes = [usual_names(names).index(axis) for axis in _AXES] if names else _first_numeric(rows)
+    qualifiers = [_qualifier((names or [""] * width)[at]) or _qualifier((stated or [""] * width)[at]) for at in axes]
+    if not columns and (re.match("n(or.*)?$", qualifiers[0], re.I) or re.match("e(ast.*)?$", qualifiers[1], re.I)):
+        raise FormatError(f"ambiguous: its x is north or its y is east, which would mirror it. {NAME_THEM}")
+    comma = _has_decimal_commas(rows, axes, separator, first)
+    return Layout(first, separator, width, axes, comma, names, qualifiers, header.cells if header else [])
+
+
+def _content(head: list[str], separator: str | None) -> list[Record]:
+    found = (own for own in records(head, separator) if not is_comment(own.text))
+    return [own._replace(cells=without_comment(own, separator)) for own in found]
+
+
+def _usual_width(content: list[Record]) -> int:
+    """Of the lines with three numbers. In a tie the later ones count, since titles come first."""
+    widths = Counter(len(own.cells) for own in reversed(content) if sum(map(is_number, own.cells)) >= 3)
+    return max(widths, key=widths.__getitem__, default=0)
+
+
+def _regularity(content: list[Record]) -> tuple[int, int, int]:
+    """How well a separator explains the lines: how many rows are of one width, then other lines, then their numbers."""
+    width = _usual_width(content)
+    even = [own.cells for own in content if len(own.cells) == width]
+    rows = [cells for cells in even if sum(map(is_number, cells)) >= 3]
+    odd = sum(bool(cell) and not PLAIN_NUMBER.fullmatch(cell) for cells in rows[:20] for cell in cells)
+    return len(rows), len(even), -odd
+
+
+def _is_row(cells: list[str], width: int) -> bool:
+    """Whether it may be one, even if damaged. Titles and headers are passed over, and rows never are."""
+    numbers, words = [is_number(cell) for cell in cells], sum(map(is_word, cells))
+    if words >= 3 and set(_AXES) <= set(usual_names(cells)):
+        return False
+    if any(all(numbers[place : place + 3]) for place in range(len(cells) - 2)):
+        return True
+    fractions = sum(number and bool(_FRACTION.search(cell)) for cell, number in zip(cells, numbers, strict=True))
+    return (sum(numbers) >= 2 and not words) or (len(cells) == width and (sum(numbers) >= 3 or fractions >= 2))
+
+
+def _check_is_empty(head: list[str]) -> None:
+    marked = [line.lstrip("#/% ") for line in head if is_comment(line)]
+    if max(_regularity(_content(marked, mark))[0] for mark in _SEPARATORS) > _MOST_NOTES:
+        raise FormatError("ambiguous: all its rows begin like comments, with #, // or %. Remove those marks")
+    content = _content(head, None)
+    named = [any(set(_AXES) <= set(usual_names(cells)) for cells in _readings(own, None)) for own in content]
+    if not all(is_header or own.cells == ["0"] for own, is_header in zip(content, named, strict=True)):
+        error = FormatError if any(named) else NotAScanError
+        raise error(f"not a table of points: it has no row with three numbers, from line {content[0].number} on")
+
+
+def _readings(line: Record, separator: str | None) -> Rows:
+    """A header's cells under the rows' separator and, since it may have another, under its own."""
+    bare = re.sub(r"^\s*[#/%]+ *", "", line.text)
+    marks = dict.fromkeys([separator, next((mark for mark in ";|\t," if mark in bare), None)])
+    joined = re.sub(
+        r"\s*(\([^()]*\)|\[[^\[\]]*\])", lambda unit: "".join(unit[1].split()), bare
+    )  # stay with their names
+    return [[unguarded(cell) for cell in split(bare if mark else joined, mark)[0]] for mark in marks]
+
+
+def _find_header(above: list[Record], separator: str | None, rows: Rows) -> tuple[Record | None, list[str]]:
+    """The last line that names all three axes or, failing that, one that has a name for each column."""
+    width, doubtful = len(rows[0]), list[tuple[Record, list[str]]]()
+    filled = max(max((place + 1 for place, cell in enumerate(cells) if cell), default=0) for cells in rows)
+    for line in reversed(above):
+        uneven = None
+        for cells in _readings(line, separator):
+            names, words = usual_names(cells), [cell for cell in cells if is_word(cell)]
+            axes, used = set(_AXES) & set(names), len(list(filter(None, cells)))
+            if len(axes) == 3 and (len(cells) in (width, width - 1) or used == filled):
+                return line, cells
+            # The other names may hold spaces or, in a comment, be left out.
+            if set(names[:3]) == set(_AXES) and (len(cells) > width or is_comment(line.text)):
+                return line, cells[:3]
+            if len(axes) == 3 and (axes & set(names[:2]) or not _PROSE.search(line.text)):
+                uneven = len(cells)
+            elif len(words) >= 3 and not _are_units(cells) and len(words) == used:
+                is_parted = len(cells) >= width - 1 and separator is not None
+                fits = used in (filled, filled - 1) or is_parted or len(axes) == 2
+                if fits and (
+                    len(axes) == 2 or not _PROSE.search(line.text) or (is_parted and not is_comment(line.text))
+                ):
+                    doubtful.append((line, cells))
+        if uneven:
+            raise FormatError(
+                f"ambiguous: its header in line {line.number} names {uneven} columns, and its rows have {width}"
+            )
+    return doubtful[0] if doubtful else (None, [])
+
+
+def _aligned(cells: list[str], rows: Rows) -> list[str]:
+    """One for each column. A header may leave out a first one that numbers the rows, as in pandas and R."""
+    width, firsts = len(rows[0]), [own[0] for own in rows]
+    counting = all(map(str.isdecimal, firsts)) and all(int(a) < int(b) for a, b in pairwise(firsts))
+    has_index = len(cells) == width - 1 and any(own[-1] for own in rows) and (counting or all(map(is_word, firsts)))
+    return [*[""] * has_index, *cells, *[""] * width][:width]
+
+
+def _renamed(names: list[str], columns: Sequence[str]) -> list[str]:
+    if len(columns) > len(names):
+        raise FormatError(f"{len(columns)} columns were named, and its rows have {len(names)}")
+    given = [*columns, *[""] * (len(names) - len(columns))]
+    axes = {usual: place for place, usual in enumerate(usual_names(given)) if usual in _AXES}
+    stated = {usual: place for place, usual in enumerate(usual_names(names)) if usual in _AXES}
+    if len(stated) == 3 and stated != axes:
+        logging.getLogger("desc3d").warning("The given columns overrule the header %s.", ",".join(names)[:80])
+    keys = {squashed(given[place]) for place in axes.values()}
+    # A name that is left must not compete for an axis.
+    left = [
+        f"file_{name}" if place in stated.values() or squashed(name) in keys else name
+        for place, name in enumerate(names)
     ]
-    comma = any("," in cell for own, kind in zip(columns, kinds, strict=True) if kind is float for cell in own)
-    return Layout(first, separator, comma, kinds, names)
+    return [new or old for new, old in zip(given, left, strict=True)]
 
 
-def _count_titles(rows: list[list[str]]) -> int:
-    """A title may hold three numbers too, but then also words where the other rows have none."""
-    shapes = [[_is_word(cell) for cell in cells] for cells in rows]
-    for place, (cells, shape) in enumerate(zip(rows, shapes, strict=True)):
-        if sum(shape) <= sum(shapes[-1]) or shapes.count(shape) > 1 or _is_damaged_row(cells, len(rows[-1])):
-            return place
-    return 0
+def _are_units(cells: list[str]) -> bool:
+    return sum(parse_unit(cell) is not None for cell in cells) >= 3
 
 
-def _kind(column: tuple[str, ...]) -> type:
-    if any(map(_is_word, column)) or not any(column):
-        return object
-    whole = all(cell.isdecimal() and len(cell) < 20 for cell in column)
-    return int if whole and max(map(int, column)) > 2**53 else float  # nanoseconds have more digits than a double
+def _qualifier(name: str) -> str:
+    return found[0].strip(" _/()[]") if (found := QUALIFIER.search(name)) else ""
 
 
-def _numbers_its_columns(rows: list[list[str]]) -> bool:
+def _numbers_its_columns(rows: Rows) -> bool:
     """Whether the first is the header 0, 1, 2 that pandas gives to a bare array."""
     first, *rest = rows
     counts = [cell for cell in first if cell] == [str(place) for place in range(sum(map(bool, first)))]
     return counts and bool(rest) and all(_FRACTION.search(cell) for cells in rest[:5] for cell in cells[1:3])
 
 
-def _partings(lines: dict[int, str]) -> Iterable[tuple[str | None, dict[int, list[str]]]]:
-    """For each separator that may be meant, the likeliest first, the lines that it parts into three numbers or more."""
-    text = "".join(lines.values())
-    tabbed = [cells_of(line, "\t") for line in lines.values() if line.count("\t") > 1]
-    # With words or a header between tabs, a space or an empty cell parts nothing.
-    has_words = any(
-        len(cells) == len(tabbed[-1]) and any(cell[:1].isalpha() and _is_word(cell) for cell in cells)
-        for cells in tabbed
-    )
-    spaces: list[str | None] = ["\t", None] if has_words else [None, "\t"]
-    for separator in (";", "|", *([",", *spaces] if re.search(r"\d, ", text) else [*spaces, ","])):
-        if separator is None or separator in text:
-            rows = {number: cells_of(line, separator) for number, line in lines.items()}
-            yield separator, {number: cells for number, cells in rows.items() if sum(map(is_number, cells)) >= 3}
+def _first_numeric(rows: Rows) -> list[int]:
+    columns = enumerate(zip(*rows, strict=True))
+    places = [place for place, own in columns if sum(map(is_number, own)) >= max(sum(map(is_word, own)), 1)]
+    if len(places) < 3:
+        raise FormatError("it has no three columns of numbers")
+    return places[:3]
 
 
-def _evenness(rows: Iterable[list[str]]) -> int:
-    """How many rows have the commonest number of cells."""
-    return max(Counter(map(len, rows)).values(), default=0)
-
-
-def _is_damaged_row(cells: list[str], width: int) -> bool:
-    """As opposed to a title, which is passed over."""
-    fractions, words = sum(bool(_FRACTION.search(cell)) for cell in cells), sum(map(_is_word, cells))
-    return len(cells) == width and (fractions >= 2 or (not words and sum(map(is_number, cells)) >= 2))
-
-
-def _header_in(lines: list[str], separator: str | None, table: list[list[str]]) -> list[str] | None:
-    """A name for each of the table's columns, from the last line that has an x, a y and a z."""
-    width, unknown = len(table[0]) if table else 0, None
-    for line in reversed(lines):
-        bare = re.sub(r"^[#/%]+", "", line)
-        for mark in dict.fromkeys([separator, next((mark for mark in ";|\t," if mark in bare), None)]):
-            cells = cells_of(bare if mark else re.sub(r" ?(\([^()]*\)|\[[^\[\]]*\])", "", bare), mark)  # units
-            names = usual_names(cells)
-            axes, leading = set("xyz") & set(names), set(names[:3]) == set("xyz")
-            if len(axes) == 3 and (not table or len(cells) == width):
-                return distinct_names(cells)
-            if len(axes) == 3 and len(cells) == width - 1:
-                return distinct_names(["", *cells] if _has_index(table) else [*cells, ""])
-            # The other names may hold spaces or, in a comment, be left out.
-            if leading and (len(cells) > width or not has_content(line)):
-                return distinct_names([*cells[:3], *[""] * (width - 3)])
-            if len(axes) == 3 and axes & set(names[:2]) and has_content(line):
-                raise FormatError(f"ambiguous: its header names {len(names)} columns, and its rows have {width}")
-            is_names = len(cells) == width and all(map(_is_word, cells[1:]))
-            if is_names and (len(axes) == 2 or (width > 3 and (mark or any(map(_FIELD_LIKE.search, cells))))):
-                unknown = unknown or f"its header `{line.strip()[:80]}` has no {' or '.join(sorted(set('xyz') - axes))}"
-    if unknown:
-        raise FormatError(f"ambiguous: {unknown}. Name the coordinates x, y and z")
-    return None
-
-
-def _has_index(table: list[list[str]]) -> bool:
-    """Whether the one column that a header leaves out is the first, as in pandas and R."""
-    firsts = [cells[0] for cells in table]
-    counting = all(map(str.isdecimal, firsts)) and all(int(a) < int(b) for a, b in pairwise(firsts))
-    return any(cells[-1] for cells in table) and (counting or all(map(_is_word, firsts)))
+def _has_decimal_commas(rows: Rows, axes: list[int], separator: str | None, first: int) -> bool:
+    """Refuses coordinates whose every mark may as well group thousands."""
+    cells = [own[place] for own in rows for place in axes if PLAIN_NUMBER.fullmatch(own[place])]
+    marked = [cell for cell in cells if "," in cell or "." in cell]
+    if not marked:
+        return separator == ";" and any("," in cell and is_number(cell) for own in rows for cell in own)
+    comma = 2 * sum("," in cell for cell in marked) > len(marked)
+    may_be_grouped = all(re.fullmatch(r"[-+\u2212]?([1-9]\d{0,2}[.,]\d{3}|\d{1,3})", cell) for cell in cells)
+    # Semicolons suggest decimal commas, and a fixed number of decimals would leave no whole numbers.
+    if may_be_grouped and (len(marked) < len(cells) if separator == ";" else comma):
+        raise FormatError(
+            f"ambiguous: from line {first} on, `{marked[0]}` and its like may have decimals or grouped thousands. Save"
+            " it with decimal points, commas between the columns, and no grouping"
+        )
+    return comma

@@ -1,0 +1,70 @@
+"""STL."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from desc3d.errors import FormatError
+from desc3d.files import blocks, single_is_enough
+from desc3d.geometry import Cloud, Points
+from desc3d.interfaces import Format
+from desc3d_plugins.formats._common import check_count, mapped
+from desc3d_plugins.formats._lines import encoded, map_in_order, number_rows, open_text, text_blocks, write_lines
+
+_HEADER = 84
+_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+_VERTEX = re.compile(rb"^[ \t]*vertex[ \t]+(.*\n)", re.MULTILINE | re.IGNORECASE)
+_BETWEEN = [" ", " ", "\nouter loop\nvertex ", *[" ", " ", "\nvertex "] * 2, " ", " "]
+
+
+class Stl(Format):
+    """Three vertices for each triangle. It is written as text where float32 is not enough."""
+
+    holds = ("faces",)
+    needs_faces = True
+    requires = ("pyarrow",)
+
+    def read(self, path: Path) -> Cloud:
+        content = mapped(path)
+        start, promised = bytes(content[:200]), int.from_bytes(content[80:_HEADER], "little")
+        held = (len(content) - _HEADER) // _TRIANGLE.itemsize
+        if promised > held and (b"\0" in start or b"solid" not in start.lower()):
+            check_count(promised or 1, max(held, 0), "triangles")
+        if promised <= held:  # binary, whatever it begins with. Some programs pad the end.
+            corners = np.frombuffer(content, _TRIANGLE, promised, _HEADER)["corners"]
+            points = corners.astype(np.float64, order="C").reshape(-1, 3)
+        elif b"endsolid" in bytes(content[-1000:]).lower():
+            points = _read_text(path)
+        else:
+            raise FormatError("truncated: it has no endsolid line")
+        return Cloud(points, faces=np.arange(len(points)).reshape(-1, 3) if len(points) else None)
+
+    def write(self, path: Path, cloud: Cloud) -> None:
+        faces, is_binary = np.asarray(cloud.faces), single_is_enough(cloud)
+        with path.open("wb") as file:
+            file.write(b"desc3d".ljust(80) + len(faces).to_bytes(4, "little") if is_binary else b"solid desc3d\n")
+            for rows in blocks(len(faces), 2**13 if is_binary else 2**16):
+                corners = cloud.points.take(faces[rows], 0)
+                normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+                normals /= np.sqrt(np.einsum("ij,ij->i", normals, normals))[:, None].clip(1e-300)
+                if is_binary:
+                    records = np.zeros(len(corners), _TRIANGLE)
+                    records["normal"], records["corners"] = normals, corners
+                    file.write(records.view(np.uint8).data)
+                else:
+                    columns = [*normals.T, *corners.reshape(-1, 9).T]
+                    write_lines(file, columns, _BETWEEN, "facet normal ", "\nendloop\nendfacet\n")
+            file.write(b"" if is_binary else b"endsolid desc3d\n")
+
+
+def _read_text(path: Path) -> Points:
+    def vertices(block: str) -> Points:
+        rows = number_rows(b"".join(_VERTEX.findall(encoded(block))))
+        return rows if len(rows) else np.empty((0, 3))
+
+    with open_text(path) as file:
+        points = np.concatenate(list(map_in_order(vertices, text_blocks(file))))
+    if len(points) % 3:
+        raise FormatError(f"truncated or damaged: its {len(points)} vertices make no whole triangles")
+    return points

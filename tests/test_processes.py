@@ -119,7 +119,8 @@ def test_a_folder_is_described_at_one_radius_and_resumes(desc, tmp_path, scene):
     np.testing.assert_allclose(features[3].descriptors, alone.descriptors, atol=0.02)
 
     files[0].unlink()
-    os.utime(scene / "cloud_bin_1.ply", (1e9, 1e9))
+    write_ply(scene / "cloud_bin_1.ply", desc3d.read(scene / "cloud_bin_1.ply").points[1:])
+    os.utime(scene / "cloud_bin_2.ply", (1e9, 1e9))
     write_ply(scene / "other.ply", np.eye(3))
     Path("room-features/other.npz").write_text("mine")
     write_ply(scene / "empty.ply", np.empty((0, 3)))

@@ -112,7 +112,7 @@ def test_normals_and_colours_without_a_header_are_recognised(read):
     assert cloud.normals.tolist() == [[0, 0.6, 0.8], [1, 0, 0]] and cloud.fields["red"].tolist() == [200, 9]
 
 
-@pytest.mark.parametrize("hole", ["nan,1.5,2.5\n", ",1.5,2.5\n", "1.5,inf,2.5\n", "n/a,1.5,2.5\n"])
+@pytest.mark.parametrize("hole", ["nan,1.5,2.5\n", ",1.5,2.5\n", "1.5,inf,2.5\n", "n/a,1.5,2.5\n", "#DIV/0!,1.5,2.5\n"])
 def test_holes_are_dropped_and_counted_wherever_they_are(read, hole):
     cloud = read("scan.csv", hole + ROWS + hole)
     assert cloud.points.tolist() == POINTS and cloud.dropped == 2

@@ -22,7 +22,8 @@ from desc3d.cli.scans import describe, draw, keypoints
 from desc3d.errors import InputError, LossWarning
 
 app = typer.Typer(
-    help="Describe, match and align 3D scans. Exit status: 0 done, 1 no trustworthy answer, 2 bad input.",
+    help="Describe, match and align 3D scans."
+    " Exit status: 0 done, 1 no trustworthy answer, 2 bad input or a failed write.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -59,6 +60,7 @@ def main() -> None:
         ):
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(prog_name="desc")
-    except (InputError, OSError) as error:
-        typer.echo(f"desc: {error}", err=True)
+    except (InputError, OSError, MemoryError) as error:
+        cause = "There is not enough memory." if isinstance(error, MemoryError) else error
+        typer.echo(f"desc: {cause}", err=True)
         sys.exit(2)

@@ -27,6 +27,8 @@ DeviceOption = Annotated[
 ]
 SeedOption = Annotated[int, typer.Option(min=0, help="Seeds every random choice.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+COLUMNS_HELP = "What a table's columns are, in order, such as id,y,x,z. Use _ to leave one as it is."
+ColumnsOption = Annotated[str | None, typer.Option(metavar="NAMES", help=COLUMNS_HELP)]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -59,8 +61,8 @@ def note_dropped(name: str, count: int) -> None:
         note(f"{name}: dropped {count} points that are not finite.")
 
 
-def read_scan(path: Path) -> "Cloud":
-    cloud = desc3d.read(path)
+def read_scan(path: Path, columns: str | None = None) -> "Cloud":
+    cloud = desc3d.read(path, columns)
     note_dropped(str(path), cloud.dropped)
     return cloud
 

@@ -1,13 +1,16 @@
 """`desc register`."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import desc3d
 from desc3d.cli.common import (
+    COLUMNS_HELP,
     DetectorOption,
     DeviceOption,
     ForceOption,
@@ -22,7 +25,7 @@ from desc3d.cli.common import (
 from desc3d.errors import InputError
 
 if TYPE_CHECKING:
-    from desc3d import Assembly, Registration
+    from desc3d import Assembly, Cloud, Registration
 
 
 def register(
@@ -42,26 +45,46 @@ def register(
     seed: SeedOption = 0,
     force: ForceOption = False,
     as_json: JsonOption = False,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help=f"{COLUMNS_HELP} For a pair, give it twice to name each one's, or 'auto'."),
+    ] = None,
+    correspondences: Annotated[
+        Path | None,
+        typer.Option(
+            help="For a pair: your own matches, as text or .npy. Two columns of the source's and the target's rows,"
+            " from 0 and not counting points that are dropped as not finite; or six of coordinates."
+        ),
+    ] = None,
 ) -> None:
     """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, or a folder, the first."""
-    from desc3d.files import format_to_write
+    from desc3d.files import check_writable
 
     is_pair, poses = len(scans) == 2 and not any(path.is_dir() for path in scans), pose or []
-    files = scans if is_pair else _inputs(scans, [path for path in (out, *poses) if path])
     if len(scans) == 1 and scans[0].is_file():
         raise InputError(f"Name a second scan to align {scans[0]} with, or a folder of scans.")
+    if correspondences and not is_pair:
+        raise InputError("--correspondences is for a pair of scans.")
+    if len(columns or ()) > 1 + is_pair:
+        raise InputError("Give --columns once for all tables or, for a pair, once for each scan.")
+    named = [None if each == "auto" else each for each in columns or ["auto"]]
+    files = scans if is_pair else _inputs(scans, [path for path in (out, *poses) if path])
     names = [str(path) for path in files]
-    _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, Path(pipeline)])
+    others = [Path(each) for each in (pipeline, detector, correspondences) if each]
+    _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, *others])
     options = pipeline, radius, device, keypoints, seed, detector
-    clouds = [read_scan(path) for path in files] if is_pair else []
+    clouds = [read_scan(scans[0], named[0]), read_scan(scans[1], named[-1])] if is_pair else []
     result: Registration | Assembly
     if is_pair:
         if out:
-            format_to_write(out, clouds[0])
-        result = desc3d.register(clouds[0], clouds[1], *options)
+            check_writable(out, clouds[0])
+        matches = _correspondences(correspondences, clouds) if correspondences else None
+        result = desc3d.register(clouds[0], clouds[1], *options, correspondences=matches)
         show_registration(result, as_json)
     else:
-        result = desc3d.register_many(scans, *options, progress=True)
+        if out:
+            _check_faces(out, files)
+        result = desc3d.register_many(scans, *options, progress=True, columns=named[0])
         _show_assembly(result, as_json)
 
     trusted = (
@@ -89,7 +112,7 @@ def _inputs(scans: Sequence[Path], outputs: Sequence[Path]) -> list[Path]:
         for each in listed(scans)
         if not (isinstance(each, Found) and each.path.resolve() in again and each.read() is None)
     )
-    return [each.path if isinstance(each, Found) else each for each in files]
+    return [each.path for each in files]
 
 
 def _check_outputs(
@@ -97,7 +120,7 @@ def _check_outputs(
 ) -> None:
     """Before any work is done."""
     from desc3d.files import check_output, format_to_write
-    from desc3d.registration.pose_files import check_pose_files
+    from desc3d.registration.pose_files import check_pose_files, pose_files
 
     if out:
         format_to_write(out)
@@ -106,17 +129,39 @@ def _check_outputs(
         check_output(report, force, inputs, suffixes=(".html", ".htm"))
     for path in poses:
         check_pose_files(path, names, force, inputs)
-    outputs = [path.resolve() for path in (out, report, *poses) if path]
-    if len(set(outputs)) < len(outputs):
-        raise InputError("Two of --out, --pose and --report name the same file.")
+    written = [*filter(None, (out, report)), *(own for path in poses for own in {path, *pose_files(path, names)})]
+    # Some file systems ignore case.
+    repeated = [path for path, count in Counter(str(path.resolve()).lower() for path in written).items() if count > 1]
+    if repeated:
+        raise InputError(f"Two of --out, --pose and --report would write the same file, {Path(repeated[0]).name}.")
+
+
+def _check_faces(out: Path, files: Sequence[Path]) -> None:
+    from desc3d.files import format_to_write
+
+    if format_to_write(out).needs_faces:
+        for path in files:
+            with suppress(InputError):  # it is named when it is left out
+                if desc3d.read(path).faces is not None:
+                    return
+        raise InputError(f"{out}: this format holds only triangles, and the scans have none.")
+
+
+def _correspondences(path: Path, clouds: Sequence["Cloud"]) -> Any:
+    from desc3d.registration.correspondence_files import read_correspondences
+
+    table = read_correspondences(path)
+    if table.ndim == 2 and any(cloud.dropped for cloud in clouds):
+        note(f"The rows in {path} are taken not to count the dropped points. If they do, give coordinates.")
+    return table
 
 
 def show_registration(result: "Registration", as_json: bool = False) -> None:
     _print(result, as_json)
-    verdict = "Aligned" if result.success else f"Not trustworthy ({result.reason})"
+    outcome = "Aligned" if result.success else f"Not trustworthy ({result.reason})"
     note(
-        f"{verdict}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
-        f" overlap {result.overlap:.0%}, radius {result.radius:g}."
+        f"{outcome}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
+        f" overlap {result.overlap:.0%}, radius {result.radius:g}.{_unit_note(result)}"
     )
     if not result.success and not result.inliers:
         note("Check that both scans, and any --radius, are in one unit.")
@@ -133,10 +178,14 @@ def _show_assembly(result: "Assembly", as_json: bool) -> None:
     note(
         f"Aligned {len(aligned)} of {len(result.scans)} scans in the frame of {result.scans[result.reference].name}:"
         f" least confidence {min(scan.confidence for scan in aligned):.2f}, {len(result.connections) - false} overlaps"
-        f" used, {false} false ones rejected, radius {result.radius:g}."
+        f" used, {false} false ones rejected, radius {result.radius:g}.{_unit_note(result)}"
         if aligned
         else "No two of the scans connect."
     )
+
+
+def _unit_note(result: "Registration | Assembly") -> str:
+    return f" Unit: {result.unit}." if result.unit else ""
 
 
 def _print(result: "Registration | Assembly", as_json: bool) -> None:

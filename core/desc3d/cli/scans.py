@@ -7,6 +7,7 @@ import typer
 
 import desc3d
 from desc3d.cli.common import (
+    ColumnsOption,
     DetectorOption,
     DeviceOption,
     ForceOption,
@@ -33,13 +34,16 @@ def describe(
     device: DeviceOption = None,
     seed: SeedOption = 0,
     force: ForceOption = False,
+    columns: ColumnsOption = None,
 ) -> None:
     """Write a scan's keypoints, descriptors and frames to an .npz file. A folder resumes if repeated."""
     from desc3d.files import check_output
 
     if scan.is_dir():
         out = out or Path(f"{scan.resolve().name}-features")
-        done = desc3d.describe_folder(scan, out, keypoints, pipeline, radius, device, seed, detector, force, True)
+        done = desc3d.describe_folder(
+            scan, out, keypoints, pipeline, radius, device, seed, detector, force, True, columns=columns
+        )
         for reason in done.failures.values():
             note(f"Left out: {reason}")
         note(f"{len(done.files)} scans described, radius {done.radius:g}.")
@@ -47,7 +51,7 @@ def describe(
         raise typer.Exit(1 if done.failures else 0)
     out = out or Path(f"{scan.stem}.npz")
     check_output(out, force, inputs=[scan, Path(pipeline), Path(detector or pipeline)])
-    features = desc3d.describe(read_scan(scan), keypoints, pipeline, radius, device, seed, detector)
+    features = desc3d.describe(read_scan(scan, columns), keypoints, pipeline, radius, device, seed, detector)
     if not features.valid.any():
         note(f"No keypoint is valid: radius {features.radius:g} does not suit this scan's size. Try --radius auto.")
         raise typer.Exit(1)
@@ -65,6 +69,7 @@ def keypoints(
     device: DeviceOption = None,
     seed: SeedOption = 0,
     force: ForceOption = False,
+    columns: ColumnsOption = None,
 ) -> None:
     """Write a scan's keypoints and their scores to a cloud file, best first."""
     from desc3d.files import check_output, format_to_write
@@ -73,9 +78,12 @@ def keypoints(
     if count != "auto" and not count.isdecimal():
         raise InputError(f"--count must be a whole number or 'auto', not '{count}'.")
     out = out or Path(f"{scan.stem}{KEYPOINTS_ENDING}.ply")
-    format_to_write(out)
-    check_output(out, force, inputs=[scan])
-    found = desc3d.detect(read_scan(scan), None if count == "auto" else int(count), pipeline, radius, device, seed)
+    if format_to_write(out).needs_faces:
+        raise InputError(f"{out}: this format holds only triangles, and keypoints have none.")
+    check_output(out, force, inputs=[scan, Path(pipeline)])
+    found = desc3d.detect(
+        read_scan(scan, columns), None if count == "auto" else int(count), pipeline, radius, device, seed
+    )
     if not len(found):
         note(f"No point is salient at radius {found.radius:g}. Give --count for the best ones.")
         raise typer.Exit(1)
@@ -94,8 +102,12 @@ def draw(
     device: DeviceOption = None,
     seed: SeedOption = 0,
     force: ForceOption = False,
+    columns: ColumnsOption = None,
 ) -> None:
     """Draw a scan's keypoints, its descriptors as colour, the views rendered of it, or its reconstruction."""
+    from desc3d.files import check_output
+
     out = out or Path(f"{scan.stem}-{kind}.png")
-    desc3d.draw(kind, read_scan(scan), out, pipeline, count, radius, device, seed, force)
+    check_output(out, force, inputs=[scan, Path(pipeline or scan)])
+    desc3d.draw(kind, read_scan(scan, columns), out, pipeline, count, radius, device, seed, force)
     typer.echo(out)

@@ -8,7 +8,7 @@ from typing import Any
 from desc3d import registry
 from desc3d.compute import AUTO, pick_device
 from desc3d.errors import InputError
-from desc3d.files import as_cloud, rows_in, usable, write
+from desc3d.files import as_cloud, in_unit, rows_in, unit_scaling, usable, write
 from desc3d.files.fields import unnamed
 from desc3d.geometry import Cloud, Indices, Points
 from desc3d.interfaces import Detector
@@ -54,13 +54,14 @@ def detect(
     detector's own, and is otherwise picked from the cloud.
     """
     detector, whole = open_detector(pipeline, device), as_cloud(cloud)
-    finite = usable(whole)
+    finite = in_unit(usable(whole))
     if count is None and detector.threshold is None:
         raise InputError("This detector cannot tell how many keypoints there are. Give a count.")
     wanted = len(finite) if count is None else check_count(count)
     support = choose_radius(detector.own_radius if radius is None else radius, [finite])
     found = detector.choose(detector.rank(finite.points, wanted, support, seeded(seed)), count)
-    return Keypoints(rows_in(whole, finite, found.rows), finite.points[found.rows], found.scores, support)
+    positions = finite.points[found.rows] / unit_scaling(whole.header).diagonal()[:3]
+    return Keypoints(rows_in(whole, finite, found.rows), positions, found.scores, support)
 
 
 def open_detector(source: DetectorSource, device: Device = None) -> Detector:

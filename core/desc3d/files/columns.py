@@ -77,7 +77,8 @@ def from_columns(
 
 def empty_columns(kinds: Mapping[str, Any], count: int) -> dict[str, NDArray[Any]]:
     """Columns of these types for a reader to fill. `from_columns` takes them over without a copy."""
-    usual, columns = dict(zip(usual_names(list(kinds)), kinds, strict=True)), {}
+    usual = dict(zip(usual_names(list(kinds)), kinds, strict=True))
+    columns: dict[str, NDArray[Any]] = {}
     for triple in ("x", "y", "z"), NORMAL:
         if all(name in usual and np.dtype(kinds[usual[name]]).kind == "f" for name in triple):
             columns |= dict(zip((usual[name] for name in triple), np.empty((count, 3)).T, strict=True))

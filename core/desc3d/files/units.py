@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -56,3 +57,8 @@ def in_unit(cloud: Cloud, unit: float | None = None) -> Cloud:
 def between_units(pose: Points, source: Header, target: Header, unit: float | None) -> Points:
     """A pose between two clouds that are `in_unit`, between their own coordinates."""
     return pose * unit_scaling(source, unit).diagonal() / unit_scaling(target, unit).diagonal()[:, None]
+
+
+def common_unit(headers: Iterable[Header]) -> float | None:
+    """That of the first which states one."""
+    return next((header.unit for header in headers if header.unit), None)

@@ -92,10 +92,11 @@ def _as_held(cloud: Cloud, writer: Any) -> tuple[Cloud, list[str]]:
 
     fields = {name: column for name, column in cloud.fields.items() if is_held(name, column)}
     keeps_crs = "crs" in holds or ("wkt" in holds and as_wkt(header.crs) is not None)
+    corners = np.asarray(cloud.faces).ravel()
     parts = {
         "normals": cloud.normals is not None and "normals" not in holds,
         "faces": cloud.faces is not None and "faces" not in holds,
-        "points on no face": writer.needs_faces and not np.bincount(np.ravel(cloud.faces), None, len(cloud)).all(),
+        "points on no face": writer.needs_faces and not np.bincount(corners, None, len(cloud)).all(),
         "the sensor's position": cloud.viewpoint is not None and "viewpoint" not in holds,
         "the coordinate system": bool(header.crs) and not keeps_crs,
         f"the unit ({unit_name(header.unit)})": not header.crs and header.unit not in (None, 1) and "unit" not in holds,

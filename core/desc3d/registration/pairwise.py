@@ -7,14 +7,15 @@ import torch
 
 from desc3d.errors import InputError
 from desc3d.features import DetectorSource
-from desc3d.files import as_cloud, usable
+from desc3d.files import as_cloud, in_unit, unit_scaling, usable
+from desc3d.files.units import common_unit
 from desc3d.geometry import Cloud, Points, Scan, pair_radius
 from desc3d.interfaces import Matches
 from desc3d.pipelines import Device, Pipeline, Source, composed
 from desc3d.pipelines.arguments import checked_rows, choose_radius
 from desc3d.pipelines.devices import on_best_device
 from desc3d.registration.registrar import Registrar
-from desc3d.registration.result import Registration, as_registration
+from desc3d.registration.result import Registration, as_registration, in_own_units
 from desc3d.threads import own_threads, parallel_map
 
 _MOST_CORRESPONDENCES = 1_000_000
@@ -40,7 +41,7 @@ def register(
         source: A path, an (N, 3) array or tensor, an Open3D or trimesh object, or a `Cloud`.
         target: Likewise.
         pipeline: A preset, shorthand, spec, model file or `Pipeline`.
-        radius: The support radius, in the clouds' unit. By default it is picked from both.
+        radius: The support radius, in the target's unit. By default it is picked from both.
         device: "cpu", "cuda" or the like. By default a GPU is used where it is faster.
         keypoints: Describe both scans once, at this many keypoints, in place of the solver's coarse-to-fine levels.
         seed: For the components that draw at random.
@@ -59,9 +60,12 @@ def register(
     ends = None if correspondences is None else _positions(correspondences, *clouds)
     model = composed(pipeline, device)
     registrar = Registrar(model.checked() if ends is None else model, keypoints, detector, seed)
-    ours, theirs = downsample(model, usable(clouds[0]), usable(clouds[1]), radius)
-    given = None if ends is None else _as_matches(ends, ours, theirs)
-    return as_registration(ours, theirs, registrar.register(ours, theirs, given))
+    unit = common_unit(cloud.header for cloud in reversed(clouds))
+    ours, theirs = downsample(model, in_unit(usable(clouds[0]), unit), in_unit(usable(clouds[1]), unit), radius)
+    scalings = [unit_scaling(cloud.header, unit).diagonal()[:3] for cloud in clouds]
+    given = None if ends is None else _as_matches(ends * scalings, ours, theirs)
+    result = as_registration(ours, theirs, registrar.register(ours, theirs, given))
+    return in_own_units(result, clouds[0].header, clouds[1].header, unit)
 
 
 def downsample(pipeline: Pipeline, source: Cloud, target: Cloud, radius: float | str | None = None) -> list[Scan]:

@@ -76,16 +76,29 @@ def pose_files(path: Path, names: Sequence[str]) -> list[Path]:
 
 def check_pose_files(path: Path, names: Sequence[str], replace: bool, inputs: Sequence[Path]) -> None:
     files = pose_files(path, names)
+    if files != [path] and path.exists() and not path.is_dir():
+        raise InputError(f"{path} already exists, and is not a folder to write poses into.")
     for file in files if files == [path] or path.is_dir() else [path]:
-        check_output(file, replace and file.suffix != "", inputs)
+        check_output(file, replace, inputs)
 
 
 def write_poses(
     path: str | os.PathLike[str], result: Result, names: Sequence[str] = ("source", "target"), replace: bool = False
 ) -> None:
-    """Write a `.txt`, `.json` or `.log`. A name with no suffix is a folder, with a `.txt` for each aligned scan.
+    """Write a result's poses for other programs. They act on the coordinates as the scans' files have them.
 
-    `names` are those of a pair's scans. An `Assembly` has its own.
+    Args:
+        path: A `.txt` for 4x4 matrices, a `.json` for the whole result, or a `.log` in 3DMatch's format. A name with
+            no suffix is a folder, which gets a `.txt` for each aligned scan.
+        result: A `Registration` or an `Assembly`. A pair that is no success can be written only as `.json`.
+        names: The files of a pair's source and target. An `Assembly` has its own.
+        replace: Whether existing files may be replaced.
+
+    Returns:
+        Nothing.
+
+    Example:
+        desc3d.write_poses("pose.json", desc3d.register("source.ply", "target.ply"))
     """
     path, many = Path(path), isinstance(result, Assembly)
     names = [scan.name for scan in result.scans] if isinstance(result, Assembly) else names

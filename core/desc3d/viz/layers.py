@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from desc3d.files import as_cloud, usable
-from desc3d.geometry import Points, Scan, inverse, move
+from desc3d.files import as_cloud, in_unit, unit_scaling, usable
+from desc3d.files.units import common_unit
+from desc3d.geometry import Cloud, Points, Scan, inverse, move
 from desc3d.geometry.overlap import distances_to
 from desc3d.geometry.voxels import capped
 from desc3d.registration import Registration
@@ -19,13 +20,14 @@ _VOXEL = 1 / 15
 
 @dataclass(frozen=True)
 class Layer:
-    """(N, 3) `points` as the file has them, the `pose` that aligns them, and (N,) `gaps`, NaN outside the overlap."""
+    """(N, 3) `points` in their own frame, the `pose` that aligns them, and (N,) `gaps`, NaN outside the overlap."""
 
     name: str
     points: Points
     centre: Points
     pose: Points | None
     gaps: Points
+    scaling: Points  # (4, 4), from its file's coordinates to the result's unit
 
     @property
     def width(self) -> float:
@@ -45,24 +47,29 @@ class Layer:
 
 
 def pair_layers(result: Registration, source: Any, target: Any) -> dict[int, Layer]:
-    scans = {0: _scan(source, "the source", result.radius), 1: _scan(target, "the target", result.radius)}
-    return _shown(scans, {0: result.transform, 1: np.eye(4)}, [(0, 1)])
+    clouds = {0: _cloud(source, "the source"), 1: _cloud(target, "the target")}
+    return _shown(clouds, 1, result.radius, {0: result.transform, 1: np.eye(4)}, [(0, 1)])
 
 
 def multiway_layers(result: Assembly) -> dict[int, Layer]:
     read = {number: own for number, own in enumerate(result.scans) if own.group is not None}
-    scans = {number: _scan(result.given[number], own.name, result.radius) for number, own in read.items()}
+    clouds = {number: _cloud(result.given[number], own.name) for number, own in read.items()}
     poses = {number: own.transform for number, own in read.items() if own.transform is not None}
-    return _shown(
-        scans, poses, [(own.source, own.target) for own in result.connections if own.used and own.source in poses]
-    )
+    pairs = [(own.source, own.target) for own in result.connections if own.used and own.source in poses]
+    return _shown(clouds, result.reference, result.radius, poses, pairs)
 
 
-def _scan(given: Any, name: str, radius: float) -> Scan:
-    return Scan(capped(usable(as_cloud(given, name))), radius, _VOXEL)
+def _cloud(given: Any, name: str) -> Cloud:
+    return capped(usable(as_cloud(given, name)))
 
 
-def _shown(scans: dict[int, Scan], poses: dict[int, Points], pairs: list[tuple[int, int]]) -> dict[int, Layer]:
+def _shown(
+    clouds: dict[int, Cloud], reference: int, radius: float, poses: dict[int, Points], pairs: list[tuple[int, int]]
+) -> dict[int, Layer]:
+    unit = common_unit(clouds[number].header for number in (reference, *clouds))
+    scalings = {number: unit_scaling(cloud.header, unit) for number, cloud in clouds.items()}
+    scans = {number: Scan(in_unit(cloud, unit), radius, _VOXEL) for number, cloud in clouds.items()}
+    poses = {number: scalings[reference] @ pose / scalings[number].diagonal() for number, pose in poses.items()}
     partners, shown = defaultdict(list), {}
     for one, other in pairs:
         partners[one].append(other)
@@ -80,7 +87,9 @@ def _shown(scans: dict[int, Scan], poses: dict[int, Points], pairs: list[tuple[i
         if each:
             touch = np.isfinite(each).any(0)
             gaps[touch] = np.nanmedian(np.array(each)[:, touch], 0) * scan.radius
-        shown[number] = Layer(scan.cloud.name, scan.to_cloud(points), scan.centre, poses.get(number), gaps)
+        shown[number] = Layer(
+            scan.cloud.name, scan.to_cloud(points), scan.centre, poses.get(number), gaps, scalings[number]
+        )
     return shown
 
 

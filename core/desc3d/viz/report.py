@@ -89,8 +89,8 @@ def _lines(result: Result, scans: dict[int, Layer], width: Any) -> list[list[flo
     """The best matches: a place in the source, one in the target, and whether they agree with the pose."""
     if not isinstance(result, Registration) or result.matched is None:
         return []
-    source, target = result.matched[:_LINES].transpose(1, 0, 2)
-    agree = np.linalg.norm(move(source, result.transform) - target, axis=1) < TOLERANCE * result.radius
+    source, target = (move(result.matched[:_LINES, side], scans[side].scaling) for side in (0, 1))
+    agree = np.linalg.norm(move(source, np.asarray(scans[0].pose)) - target, axis=1) < TOLERANCE * result.radius
     return list(np.c_[(source - scans[0].centre) / width, (target - scans[1].centre) / width, agree].round(4).tolist())
 
 

@@ -142,13 +142,14 @@ class Lines:
                 if len(rows):
                     yield rows
 
-    def columns(self, count: int, names: Callable[[int], list[str]]) -> dict[str, NDArray[Any]]:
-        """The next `count` rows, under the `names` for their width."""
+    def columns(self, count: int, names: list[str] | Callable[[int], list[str]]) -> dict[str, NDArray[Any]]:
+        """The next `count` rows, under `names`, which may depend on their width."""
+        named = names if callable(names) else lambda _: names
         held, columns = 0, None
         for rows in self.runs(count, number_rows):
             if columns is None:
                 most = min(count, self._size // rows.shape[1])  # a header may promise more than the file has room for
-                columns = empty_columns(dict.fromkeys(names(rows.shape[1]), np.float64), most)
+                columns = empty_columns(dict.fromkeys(named(rows.shape[1]), np.float64), most)
             if len(columns) != rows.shape[1]:
                 raise FormatError(
                     f"truncated or uneven: it has {rows.shape[1]} values in a row, and needs {len(columns)}"
@@ -157,7 +158,7 @@ class Lines:
                 column[held : held + len(rows)] = values
             held += len(rows)
         check_count(count, held)
-        return columns or dict.fromkeys(names(3), np.empty(0))
+        return columns or dict.fromkeys(named(3), np.empty(0))
 
 
 def write_lines(

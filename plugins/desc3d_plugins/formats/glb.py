@@ -30,7 +30,7 @@ class Glb(Format):
 
     def read(self, path: Path) -> Cloud:
         content = mapped(path)
-        if content[:4] != b"glTF":
+        if bytes(content[:4]) != b"glTF":
             raise FormatError("not a GLB file: it does not begin with glTF")
         size, described = (int.from_bytes(content[start : start + 4], "little") for start in (8, 12))
         check_count(size, min(size, len(content)), "bytes")

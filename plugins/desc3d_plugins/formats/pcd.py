@@ -102,7 +102,7 @@ class Pcd(Format):
         # PCL's point types take only float32.
         singles = (*_NORMAL, *("xyz" if single_is_enough(cloud) else ""))
         kinds = {name: np.dtype("f4") if name in singles else _stored(name, own) for name, own in columns.items()}
-        lines = {
+        lines: dict[str, list[Any]] = {
             "VERSION": [0.7],
             "FIELDS": header_names(columns),
             "SIZE": [kind.itemsize for kind in kinds.values()],
@@ -163,7 +163,7 @@ def _read_text(path: Path, layout: _Layout) -> dict[str, NDArray[Any]]:
         lines = Lines(text_blocks(file), path)
         while lines.words()[0] != "DATA":
             pass
-        columns = lines.columns(layout.points, lambda _: names)
+        columns = lines.columns(layout.points, names)
         if lines.words():
             raise FormatError(f"it holds more than the {layout.points} points that its header promises")
     return {name: narrowed(name, own, layout.record[name]) for name, own in columns.items()}

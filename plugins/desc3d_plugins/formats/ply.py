@@ -151,9 +151,7 @@ def _read_lines(path: Path, elements: list[_Element]) -> dict[str, dict[str, Any
             pass
         for element in elements:
             if all(own.length is None for own in element.properties):
-                found[element.name] = lines.columns(
-                    element.rows, lambda _, own=element: [p.name for p in own.properties]
-                )  # type: ignore[misc]
+                found[element.name] = lines.columns(element.rows, [own.name for own in element.properties])
             else:
                 numbers = np.concatenate([np.empty(0), *(own.ravel() for own in lines.runs(element.rows, number_rows))])
                 found |= _read_binary(numbers.data.cast("B"), [_as_doubles(element)])

@@ -39,13 +39,30 @@ class Connection:
 
 @dataclass(frozen=True, eq=False)
 class Assembly:
-    """The `scans` in the order given. The `reference` is the first of the largest group, and stays where it is."""
+    """What `register_many` returns.
+
+    Args:
+        scans: For each, in the order given: its `name`, its (4, 4) `transform` into the reference's frame and its
+            `confidence`; or None, and the `reason` why it was left out.
+        connections: The pose graph's edges.
+        reference: The place in `scans` of the first of the largest group, which stays where it is.
+        radius: The support radius that was used.
+        given: The clouds or files. Files are read again when they are needed.
+        unit: The unit of the reference and of all lengths here, such as "metre". None if no scan states one. The
+            transform of a scan that states another includes the conversion.
+
+    Example:
+        result = desc3d.register_many("scans/")
+        if result.success:
+            desc3d.write("all.ply", result.merged())
+    """
 
     scans: list[Placement]
     connections: list[Connection]
     reference: int
     radius: float
-    given: list[Any] = field(repr=False)  # paths are read again when they are needed
+    given: list[Any] = field(repr=False)
+    unit: str | None = None
 
     @property
     def transforms(self) -> list[Points | None]:
@@ -57,7 +74,10 @@ class Assembly:
         return all(scan.transform is not None for scan in self.scans)
 
     def merged(self) -> Cloud:
-        """All points of the aligned scans, with their fields. `desc3d_scan` is each one's place in `scans`."""
+        """All points of the aligned scans, with their fields. `desc3d_scan` is each one's place in `scans`.
+
+        Where a scan lacks a field that another has, it is NaN, and a `LossWarning` says so.
+        """
         poses = {number: pose for number, pose in enumerate(self.transforms) if pose is not None}
         reference = as_cloud(self.given[self.reference])
         return merge({number: as_cloud(self.given[number]).moved(pose, reference) for number, pose in poses.items()})

@@ -1,7 +1,7 @@
 """The scans that a list of clouds, files and folders stands for."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +10,50 @@ import numpy as np
 from desc3d.errors import InputError, NotAScanError
 from desc3d.files import read, scans_in
 from desc3d.files.merging import SCAN
+from desc3d.files.reading import Columns, ScanFile, column_names
 from desc3d.geometry import Cloud
 
 MOST_SCANS = 5000
+_MOST_POSE_BYTES = 1000 * MOST_SCANS
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(ScanFile):
     """A file that was not named, but lay in a folder."""
-
-    path: Path
 
     def read(self) -> Cloud | None:
         """None for notes, and for the poses and merged clouds of an earlier run."""
+        is_txt = self.path.suffix.lower() == ".txt"
+        if is_txt and _holds_poses(self.path):
+            return None
         try:
-            cloud = read(self.path)
+            cloud = read(self)
         except InputError as error:
-            if isinstance(error.__cause__, NotAScanError) and self.path.suffix.lower() == ".txt":
+            if is_txt and isinstance(error.__cause__, NotAScanError):
                 return None
             raise
-        last = cloud.fields.get("column_4", np.zeros(1))
-        is_poses = len(last) % 4 == 0 < len(last) and np.all(last[3::4] == 1) and not cloud.points[3::4].any()
-        return None if is_poses or SCAN in cloud.fields else cloud
+        return None if SCAN in cloud.fields else cloud
 
 
-def listed(scans: Any) -> list[Any]:
-    """With each folder replaced by what is `Found` in it, and each file there once."""
+def _holds_poses(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        if path.stat().st_size <= _MOST_POSE_BYTES:
+            lines = (line.partition(b"#")[0].split() for line in path.read_bytes().splitlines())
+            rows = np.array(list(filter(None, lines)), float)
+            return rows.shape[1:] == (4,) and len(rows) % 4 == 0 and bool(np.all(rows[3::4] == [0, 0, 0, 1]))
+    return False
+
+
+def listed(scans: Any, columns: Columns = None) -> list[Any]:
+    """With each folder replaced by what is `Found` in it, and each file there once, as a `ScanFile`."""
     found: dict[Any, Any] = {}
+    names = column_names(columns)
     for place, scan in enumerate([scans] if isinstance(scans, str | os.PathLike | Cloud) else scans):
         if not isinstance(scan, str | os.PathLike):
             found[place] = scan
         elif Path(scan).is_dir():
-            found |= {path.resolve(): Found(path) for path in scans_in(Path(scan)) if path.resolve() not in found}
+            found |= {own.resolve(): Found(own, names) for own in scans_in(Path(scan)) if own.resolve() not in found}
         else:
-            found[Path(scan).resolve()] = Path(scan)
+            found[Path(scan).resolve()] = ScanFile(Path(scan), names)
         if len(found) > MOST_SCANS:
             raise InputError(f"At most {MOST_SCANS} scans can be aligned at once.")
     return list(found.values())

@@ -4,14 +4,15 @@ import logging
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from desc3d.errors import InputError
 from desc3d.features.detection import DetectorSource
-from desc3d.files import as_cloud, usable
+from desc3d.files import Header, as_cloud, in_unit, unit_scaling, usable
+from desc3d.files.reading import Columns
+from desc3d.files.units import between_units, common_unit, unit_name
 from desc3d.geometry import Cloud, pick_radius
 from desc3d.geometry.voxels import capped, typical_radius
 from desc3d.interfaces import SUCCESS
@@ -38,6 +39,8 @@ def register_many(
     seed: int = 0,
     detector: DetectorSource | None = None,
     progress: bool = False,
+    *,
+    columns: Columns = None,
 ) -> Assembly:
     """Align a folder of scans, or a list of clouds, files and folders, in one frame.
 
@@ -45,6 +48,7 @@ def register_many(
         scans: Up to 5000. One that cannot be read, or that does not connect, is left out with the reason.
         pipeline: As for `register`, and so are `radius`, `device`, `keypoints`, `seed` and `detector`.
         progress: Whether to show progress on stderr.
+        columns: As for `read`.
 
     Returns:
         An `Assembly`, with each scan's (4, 4) transform into the reference's frame, and the pose graph.
@@ -53,7 +57,7 @@ def register_many(
         result = desc3d.register_many("scans/")
         print(result.success, result.transforms)
     """
-    return _register(listed(scans), pipeline, radius, device, keypoints, seed, detector, progress)
+    return _register(listed(scans, columns), pipeline, radius, device, keypoints, seed, detector, progress)
 
 
 @own_threads()
@@ -70,45 +74,52 @@ def _register(
 ) -> Assembly:
     model = ready(pipeline, device)
     registrar = Registrar(model, keypoints, detector, seed)
-    support = None if radius in (None, "auto") else choose_radius(radius, ())
+    asked = None if radius in (None, "auto") else choose_radius(radius, ())
     with progress_bar(progress) as bar:
         read = map_with_progress(_open, list(enumerate(given)), bar, "reading")
-        given = [scan.path if isinstance(scan, Found) else scan for scan, own in zip(given, read, strict=True) if own]
+        given = [scan for scan, own in zip(given, read, strict=True) if own]
         opened = [own for own in read if own]
         readable = {number: own for number, own in enumerate(opened) if not isinstance(own, Placement)}
         if len(readable) < 2:
             reasons = "".join(f" {own.reason}" for own in opened if isinstance(own, Placement))
             raise InputError(f"Aligning takes two scans or more, and {len(readable)} can be used.{reasons}")
         clouds, radii = zip(*readable.values(), strict=True)
-        support = support or typical_radius(radii)
-        prepared = map_with_progress(lambda cloud: model.scan(cloud, support), clouds, bar, "downsampling")
+        headers = [cloud.header for cloud in clouds]
+        unit = common_unit(headers)
+        factors = [unit_scaling(header, unit)[0, 0] for header in headers]
+        support = asked or typical_radius([own * factor for own, factor in zip(radii, factors, strict=True)])
+        prepared = map_with_progress(
+            lambda cloud: model.scan(in_unit(cloud, unit), support), clouds, bar, "downsampling"
+        )
         search = Search(prepared, registrar, bar)
         groups = search.run()
         edges = refine_graph(groups, search.confidences, model.refiner, bar)
     numbers = list(readable)
-    placed = dict(zip(numbers, _placements(groups), strict=True))
+    placed = dict(zip(numbers, _placements(groups, headers, unit), strict=True))
     placements = [own if isinstance(own, Placement) else placed[number] for number, own in enumerate(opened)]
-    connections = _connections(groups, edges, search.confidences, numbers)
-    return Assembly(placements, connections, numbers[groups.by_size()[0][0]], support, given)
+    reference = groups.by_size()[0][0]
+    support = float(support / factors[reference])
+    connections = _connections(groups, edges, search.confidences, numbers, support)
+    name = unit_name(headers[reference].unit or unit)
+    return Assembly(placements, connections, numbers[reference], support, given, name)
 
 
 def _open(numbered: tuple[int, Any]) -> tuple[Cloud, float] | Placement | None:
     """The points to work on and the radius that suits them; or why there are none; or None if it is no scan."""
     number, given = numbered
-    scan = given.path if isinstance(given, Found) else given
-    name = str(scan) if isinstance(scan, Path) else getattr(scan, "name", Cloud.name)
+    name = os.fspath(given) if isinstance(given, os.PathLike) else getattr(given, "name", Cloud.name)
     name = f"scan {number}" if name == Cloud.name else name
     try:
-        if (cloud := given.read() if isinstance(given, Found) else as_cloud(scan, name)) is None:
+        if (cloud := given.read() if isinstance(given, Found) else as_cloud(given, name)) is None:
             logging.getLogger("desc3d").warning("Passed over %s, which is not a scan.", name)
             return None
         cloud = capped(usable(replace(cloud, name=name)))
-        return cloud, pick_radius([cloud])
+        return cloud, pick_radius([in_unit(cloud)])
     except InputError as error:
         return Placement(name, reason=str(error))
 
 
-def _placements(groups: Groups) -> list[Placement]:
+def _placements(groups: Groups, headers: list[Header], unit: float | None) -> list[Placement]:
     placed, everyone = {}, groups.by_size()
     for group, rows in enumerate(everyone):
         first, alone = rows[0], len(rows) == 1
@@ -117,6 +128,7 @@ def _placements(groups: Groups) -> list[Placement]:
             pose = (
                 np.eye(4) if row == first else scan.pose_between_clouds(groups.scans[first], groups.between(row, first))
             )
+            pose = between_units(pose, headers[row], headers[first], unit)
             name, dropped = scan.cloud.name, scan.cloud.dropped
             if group == 0 and not alone:
                 placed[row] = Placement(name, pose, float(groups.path_confidence[row, first]), "", group, pose, dropped)
@@ -126,7 +138,9 @@ def _placements(groups: Groups) -> list[Placement]:
     return [placed[row] for row in sorted(placed)]
 
 
-def _connections(groups: Groups, edges: list[Edge], tried: dict[Edge, float], numbers: list[int]) -> list[Connection]:
+def _connections(
+    groups: Groups, edges: list[Edge], tried: dict[Edge, float], numbers: list[int], radius: float
+) -> list[Connection]:
     matched = [edge for edge, confidence in tried.items() if confidence >= SUCCESS]
     same = {edge: groups.labels[edge.source] == groups.labels[edge.target] for edge in [*matched, *edges]}
     off = dict(zip(same, residuals(list(same), groups.poses).tolist(), strict=True))
@@ -134,7 +148,7 @@ def _connections(groups: Groups, edges: list[Edge], tried: dict[Edge, float], nu
     sure = {(edge.source, edge.target): float(tried[edge]) for edge in set(matched) - set(false)}
 
     def connection(edge: Edge, used: bool, confidence: float | None) -> Connection:
-        misfit = off[edge] * groups.scans[0].radius if same[edge] else None
+        misfit = off[edge] * radius if same[edge] else None
         return Connection(numbers[edge.source], numbers[edge.target], used, confidence, edge.overlap, misfit)
 
     kept = [connection(edge, True, sure.get((edge.source, edge.target))) for edge in edges if off[edge] < KEPT]

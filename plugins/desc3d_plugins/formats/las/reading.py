@@ -55,7 +55,7 @@ def read(path: Path) -> Cloud:
 
 def _check_records(content: memoryview) -> None:
     """laspy believes the header's numbers of records, and would make billions of empty ones."""
-    if content[:4] != b"LASF" or len(content) < 227:
+    if bytes(content[:4]) != b"LASF" or len(content) < 227:
         raise FormatError("truncated, or not a LAS file: it has no whole header")
     (points, records), extended = struct.unpack_from("<II", content, 96), 0
     if content[25] >= 4:

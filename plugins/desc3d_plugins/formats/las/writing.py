@@ -129,17 +129,17 @@ def _assigned(columns: Fields, layout: Any) -> tuple[dict[str, NDArray[Any]], di
     """The columns that go into standard dimensions, those that go into extra bytes, and what to warn of."""
     dimensions = {squashed(each.name): each for each in layout.dimensions}
     standard: dict[str, NDArray[Any]] = {}
-    extra, misfits = {}, []
+    extra, misfits = [], []
     for name, column in columns.items():
         dimension = dimensions.get(squashed(name))
         if dimension is None:
-            extra[name] = column
+            extra.append((name, column))
         elif dimension.name in (*standard, *"XYZ"):
-            extra[f"raw_{name}"] = column
+            extra.append((f"raw_{name}", column))
         elif _in_range(column, dimension):
             standard[dimension.name] = column
         else:
-            extra[f"raw_{name}"], default = column, _DEFAULTS.get(dimension.name, 0)
+            extra.append((f"raw_{name}", column))
             valid = (column >= dimension.min) & (column <= dimension.max) & (column == np.floor(column))
             finite = np.isfinite(column)
             if name == "intensity" and np.any(finite & ~valid):  # viewers look only at the standard one
@@ -149,16 +149,21 @@ def _assigned(columns: Fields, layout: Any) -> tuple[dict[str, NDArray[Any]], di
                 )
                 standard[name] = np.where(finite, (column - low) / (high - low) * 65535, 0).round().astype(np.uint16)
             else:
-                standard[dimension.name] = np.where(valid, column, default)
+                standard[dimension.name] = np.where(valid, column, _DEFAULTS.get(dimension.name, 0))
                 misfits.append(name)
     if len(extra) > _MOST_EXTRA:
         raise FormatError(f"LAS holds {_MOST_EXTRA} fields beside its standard ones, and this cloud has {len(extra)}")
-    names = distinct_names([name.encode("ascii", "replace").decode()[:_NAME_LENGTH] for name in extra])
+    taken = list(layout.dtype().names)  # laspy's names for bytes of flags
+    names = distinct_names(taken + [name.encode("ascii", "replace").decode()[:_NAME_LENGTH] for name, _ in extra])
     warning = (
         f"has point format {layout.id}, whose {', '.join(misfits)} cannot take some of the values. Those points get the"
-        f" default, and the values are kept as raw_{', raw_'.join(misfits)}"
+        " default, and all values are kept in extra bytes whose names begin with raw_"
     )
-    return standard, dict(zip(names, extra.values(), strict=True)), [warning] * bool(misfits)
+    return (
+        standard,
+        {name: own for name, (_, own) in zip(names[len(taken) :], extra, strict=True)},
+        [warning] * bool(misfits),
+    )
 
 
 def _in_range(column: NDArray[Any], dimension: Any) -> bool:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "-1.#ind")
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#nv", "#wert!")
+MISSING: tuple[str, ...] = ("", "na", "n/a", "null", "none", "-nan(ind)", "nan(ind)", "1.#qnan", "-1.#qnan", "-1.#ind")
+MISSING += _SPREADSHEET_ERRORS
 COMMENTS = ("#", "//", "%")
 MOST_LINES_IN_A_CELL = 100
 _FILLER = ' \t\r\n\x1a\xa0,;|"\0'
@@ -40,7 +42,7 @@ def is_blank(line: str) -> bool:
 
 def is_comment(line: str) -> bool:
     line = line.lstrip(" \t")
-    return line.startswith(COMMENTS) and not line.lower().startswith("#n/a")
+    return line.startswith(COMMENTS) and not line.lower().startswith(_SPREADSHEET_ERRORS)
 
 
 def guarded(text: str) -> str:

@@ -70,7 +70,7 @@ def find_layout(head: list[str], columns: Sequence[str] | None) -> Layout | None
         top, first, rows = first, first + 1, rows[1:]
     # Above a header, anything is a title. Below it, or without one, what may be a damaged row is read as one.
     below = [own for own in content if top < own.number < first]
-    first = next((own.number for own in below if _is_row(own.cells, width)), first)
+    first = next((own.number for own in below if _is_row(split(own.text.replace('"', ""), separator)[0], width)), first)
     names = _aligned(cells, rows) if header else None
     units = next(
         (own.cells for own in below if header and len(own.cells) == len(cells) and _are_units(own.cells)), None
@@ -125,7 +125,11 @@ def _is_row(cells: list[str], width: int) -> bool:
     if any(all(numbers[place : place + 3]) for place in range(len(cells) - 2)):
         return True
     fractions = sum(number and bool(_FRACTION.search(cell)) for cell, number in zip(cells, numbers, strict=True))
-    return (sum(numbers) >= 2 and not words) or (len(cells) == width and (sum(numbers) >= 3 or fractions >= 2))
+    return (
+        (sum(numbers) >= 2 and not words)
+        or (len(cells) == width and sum(numbers) >= 3)
+        or (abs(len(cells) - width) <= 2 <= fractions)
+    )
 
 
 def _check_is_empty(head: list[str]) -> None:
@@ -166,7 +170,7 @@ def _find_header(above: list[Record], separator: str | None, rows: Rows) -> tupl
             if len(axes) == 3 and (axes & set(names[:2]) or not _PROSE.search(line.text)):
                 uneven = len(cells)
             elif len(words) >= 3 and not _are_units(cells) and len(words) == used:
-                is_parted = len(cells) >= width - 1 and separator is not None
+                is_parted = separator is not None and separator in line.text
                 fits = used in (filled, filled - 1) or is_parted or len(axes) == 2
                 if fits and (
                     len(axes) == 2 or not _PROSE.search(line.text) or (is_parted and not is_comment(line.text))

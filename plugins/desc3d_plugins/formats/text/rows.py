@@ -1,6 +1,7 @@
 """A block of a table as columns. Each line becomes a row, is passed over for a reason, or is named in an error."""
 
 import math
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -110,7 +111,11 @@ def _swapped(text: str) -> str:
 
 def _check_is_no_row(record: Record, layout: Layout) -> None:
     cells = record.cells
-    if 0 not in layout.axes and len(cells) == layout.width and all(is_number(cells[place]) for place in layout.axes):
+    if len(cells) != layout.width or not all(is_number(cells[place]) for place in layout.axes if place):
+        return
+    if re.fullmatch(r"##+|#\S+[!?]", cells[0]):  # a spreadsheet's cell that was too narrow, or failed
+        raise FormatError(f"line {record.number} has `{_shown(cells[0])}`. It is not a number")
+    if 0 not in layout.axes:
         raise FormatError(
             f"ambiguous: line {record.number} may be a comment, or a point called `{_shown(cells[0])}`. Put the name in"
             " quotes, or remove the line"

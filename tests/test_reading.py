@@ -101,7 +101,8 @@ def test_late_words_long_times_and_unit_colours_are_kept(read):
     assert fields["code"][-1] == "TREE" and fields["time"][0].item() == 1700000000123456789
     assert read("a.xyzrgb", "1 2 3 1 0 0\n4 5 7 0 0.5 0\n").fields["green"].tolist() == [0, 0.5]
     coloured = (
-        "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 2\nPOINTS 2\nDATA ascii\n1 2 3 16711680\nnan nan nan nan\n"
+        "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 2\nPOINTS 2\nDATA ascii\n"
+        "1 2 3 2.3418052e-38\nnan nan nan nan\n"
     )
     assert [own.item() for own in read("a.pcd", coloured).fields.values()] == [255, 0, 0]
 
@@ -111,7 +112,7 @@ def test_normals_and_colours_without_a_header_are_recognised(read):
     assert cloud.normals.tolist() == [[0, 0.6, 0.8], [1, 0, 0]] and cloud.fields["red"].tolist() == [200, 9]
 
 
-@pytest.mark.parametrize("hole", ["nan,1.5,2.5\n", ",1.5,2.5\n", "1.5,inf,2.5\n", "n/a,1.5,2.5\n"])
+@pytest.mark.parametrize("hole", ["nan,1.5,2.5\n", ",1.5,2.5\n", "1.5,inf,2.5\n", "n/a,1.5,2.5\n", "#DIV/0!,1.5,2.5\n"])
 def test_holes_are_dropped_and_counted_wherever_they_are(read, hole):
     cloud = read("scan.csv", hole + ROWS + hole)
     assert cloud.points.tolist() == POINTS and cloud.dropped == 2

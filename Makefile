@@ -14,6 +14,7 @@ test: lint
 
 docs: $(VENV)/installed
 	$(BIN)/desc plugins reference > docs/components.md
+	$(BIN)/python -m desc3d.cli.api_reference > docs/api.md
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

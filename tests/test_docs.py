@@ -1,5 +1,6 @@
 """The generated reference is current, the schema fits real specs, and the manual's examples run."""
 
+import inspect
 import json
 import re
 import shlex
@@ -7,12 +8,15 @@ import shutil
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 import yaml
 
 import desc3d
 from conftest import write_ply, write_scene
 from desc3d import registry
+from desc3d.cli import api_reference
+from desc3d.geometry import move
 from desc3d.training import loop
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +32,26 @@ def blocks(page):
 def test_the_component_reference_is_current(desc):
     current = desc("plugins", "reference").stdout
     assert (ROOT / "docs" / "components.md").read_text() == current, "Run: make docs"
+
+
+def test_the_api_page_is_current_and_every_call_has_its_arguments_and_an_example():
+    assert (ROOT / "docs" / "api.md").read_text() == api_reference.markdown(), "Run: make docs"
+    for call in filter(inspect.isfunction, (getattr(desc3d, name) for name in desc3d.__all__)):
+        arguments = call.__doc__.partition("Args:")[2].partition("Example:")
+        assert arguments[1] and all(name in arguments[0] for name in inspect.signature(call).parameters), call
+
+
+def test_the_readmes_first_screen_runs_as_typed_in_an_empty_folder(desc):
+    (_, commands), (_, script) = blocks(ROOT / "README.md")[:2]
+    for command, *arguments in (shlex.split(line, comments=True) for line in commands.splitlines()):
+        assert command == "pip" or desc(*arguments).returncode == 0, arguments
+    exec(script, {})
+
+
+def test_the_demo_never_replaces_a_scan(desc, tmp_path):
+    (tmp_path / "target.ply").write_text("mine")
+    assert "not written" in desc("demo", "--force").stderr
+    assert (tmp_path / "target.ply").read_text() == "mine" and not (tmp_path / "source.ply").exists()
 
 
 def test_the_schema_accepts_real_specs_and_refuses_mistakes(desc):
@@ -57,6 +81,11 @@ def test_our_figures_beside_the_papers_are_the_current_ones():
     assert ours and ours <= set(figures.findall((ROOT / "docs" / "results.md").read_text()))
 
 
+def test_the_readmes_figures_are_the_current_ones():
+    figures, section = re.compile(r"\d+\.\d+"), (ROOT / "README.md").read_text().split("## Figures")[1].split("## ")[0]
+    assert set() < set(figures.findall(section)) <= set(figures.findall((ROOT / "docs" / "results.md").read_text()))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -67,13 +96,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page)], ids=lambda page: page.name)
 def test_the_examples_run(page, desc, tmp_path, room, monkeypatch, request):
     """On small simulated scans, with each training cut to one small step."""
     request.addfinalizer(registry._catalogue.cache_clear)
     source, target = room[0][::4], room[1][::4]
+    np.savetxt(tmp_path / "matches.txt", np.c_[source[::100], move(source[::100], room[2])])
     for name, points in {"source": source, "target": target, "a": source, "b": target, "scan": source}.items():
-        write_ply(tmp_path / f"{name}.ply", points)
+        if page.name != "tutorial.md":  # it starts from the demo's
+            write_ply(tmp_path / f"{name}.ply", points)
     for folder in "scans", "3dmatch/room":
         write_scene(tmp_path / folder, [source[::3], target[::3]], {(1, 0): room[2]})
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -85,7 +116,7 @@ def test_the_examples_run(page, desc, tmp_path, room, monkeypatch, request):
     names = {"__name__": "example"}
     for language, text in blocks(page):
         if language == "python":
-            exec(text, names)
+            exec(text.replace("range(500)", "range(2)"), names)
         elif language == "yaml":
             desc3d.compose(yaml.safe_load(text))
         elif language == "sh":

@@ -12,7 +12,6 @@ import torch
 
 import desc3d
 from desc3d import InputError, registry
-from desc3d.pipelines import save_model
 
 YAML = """\
 stages:

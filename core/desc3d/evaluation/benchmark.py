@@ -77,10 +77,32 @@ def evaluate(
     progress: bool = False,
     distributed: bool = True,
 ) -> Report:
-    """Measure matches and poses on a dataset's pairs. `docs/evaluation.md` defines the figures and options.
+    """Measure matches and poses on a dataset's pairs. `docs/evaluation.md` defines the figures and layouts.
 
-    Descriptors and outcomes are kept in `cache`, so a repeated or interrupted run does only what is missing.
-    Under `torchrun` the processes share the pairs, and each returns the whole report.
+    Args:
+        pipeline: A preset, shorthand, spec, model file or `Pipeline`.
+        data: A scene or a folder of scenes in the 3DMatch layout, or the name of a generated dataset.
+        rotated: Rotate each scan at random.
+        moved: Move each scan far from its origin.
+        as_register: Run `register` on each pair, with its own radius and keypoints.
+        keep: The share of the points, keypoints aside, that each scan keeps.
+        sample: A seeded sample of this many pairs of each scene.
+        overlap: Only pairs whose overlap is in this range.
+        keypoints: In each scan. By default 5000, or a scene's own lists.
+        detector: As for `describe`, and so are `radius`, `seed` and `device`.
+        inlier_distance: How close the true pose must bring a match, in the scans' unit.
+        poses: Whether to solve for poses too.
+        untrained: Use the same stages with random weights.
+        cache: The folder that keeps descriptors and outcomes, so that a later run does only what is missing.
+        progress: Whether to show progress on stderr.
+        distributed: Under `torchrun`, the processes share the pairs, and each returns the whole report.
+
+    Returns:
+        A report with each pair's outcome in `scenes`, and the table in `summary()`.
+
+    Example:
+        report = desc3d.evaluate("default", "simulated", sample=1, keypoints=500)
+        print(report.summary()["mean"])
     """
     if as_register and (keep != 1 or not poses):
         raise InputError(

@@ -73,9 +73,19 @@ def evaluate_keypoints(
     cache: str | os.PathLike[str] | None = None,
     distributed: bool = True,
 ) -> Table:
-    """A table of figures, by row and column. `task` is `labels`, `rotation` or `consistency`.
+    """Measure a detector on shapes. `docs/evaluation.md` defines the tasks and layouts.
 
-    As in `evaluate`, each shape's result is kept in `cache`, and under `torchrun` the processes share the shapes.
+    Args:
+        detector: A detector or its name, or a pipeline that gives scores.
+        data: KeypointNet's folder, an `.npz` of shapes, or the name of a generated dataset.
+        task: "labels", "rotation" or "consistency".
+        sample: As for `evaluate`, and so are `radius`, `seed`, `device`, `progress`, `cache` and `distributed`.
+
+    Returns:
+        A table of figures, as a dict of rows, each a dict of columns.
+
+    Example:
+        print(desc3d.evaluate_keypoints("iss", "shapes", "rotation", sample=2))
     """
     if task not in _TASKS:
         raise InputError(f"Unknown task '{task}'. {nearest_names(task, _TASKS)}")

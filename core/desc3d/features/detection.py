@@ -22,11 +22,18 @@ DetectorSource = Source | Detector
 
 @dataclass(frozen=True, eq=False)
 class Keypoints:
-    """One row for each keypoint, best first."""
+    """What `detect` returns: one row for each keypoint, best first. `save(path)` writes them as a cloud.
 
-    indices: Indices  # (K,), rows of the cloud
-    points: Points  # (K, 3), in the cloud's coordinates
-    scores: Points  # (K,), higher is better; comparable only within one detector
+    Attributes:
+        indices: (K,), rows of the cloud.
+        points: (K, 3), in the cloud's coordinates.
+        scores: (K,), higher is better. They are comparable only within one detector.
+        radius: The support radius that was used.
+    """
+
+    indices: Indices
+    points: Points
+    scores: Points
     radius: float
 
     def __len__(self) -> int:
@@ -48,10 +55,22 @@ def detect(
     device: Device = None,
     seed: int = 0,
 ) -> Keypoints:
-    """The best `count` keypoints of a cloud or, for None, as many as a learned detector finds salient.
+    """Find a cloud's best keypoints.
 
-    `pipeline` is a detector's name, or a pipeline whose detector is used. `radius` defaults to a learned
-    detector's own, and is otherwise picked from the cloud.
+    Args:
+        cloud: A path, an (N, 3) array or tensor, an Open3D or trimesh object, or a `Cloud`.
+        count: How many. For None, as many as a learned detector finds salient.
+        pipeline: A detector or its name, or a pipeline whose detector is used.
+        radius: The support radius, in the cloud's unit. By default a learned detector's own, or else picked.
+        device: "cpu", "cuda" or the like. By default a GPU is used where it is faster.
+        seed: For detectors that draw at random.
+
+    Returns:
+        `Keypoints`, with (K,) `indices`, (K, 3) `points` and (K,) `scores`.
+
+    Example:
+        found = desc3d.detect("source.ply", 100, "iss")
+        features = desc3d.describe("source.ply", keypoints=found.indices)
     """
     detector, whole = open_detector(pipeline, device), as_cloud(cloud)
     finite = in_unit(usable(whole))

@@ -41,7 +41,20 @@ def draw(
     seed: int = 0,
     replace: bool = False,
 ) -> None:
-    """Write a PNG of a cloud's `keypoints`, `descriptors`, `views` or `reconstruction`, at `count` keypoints."""
+    """Write a picture of what a pipeline makes of a cloud.
+
+    Args:
+        kind: "keypoints", "descriptors", "views" or "reconstruction".
+        cloud: A path, an (N, 3) array or tensor, an Open3D or trimesh object, or a `Cloud`.
+        path: The `.png` to write.
+        pipeline: By default, the preset that suits the kind.
+        count: How many keypoints to show.
+        radius: As for `describe`, and so are `device` and `seed`.
+        replace: Whether an existing file may be replaced.
+
+    Example:
+        desc3d.draw("keypoints", "source.ply", "keypoints.png", count=50)
+    """
     if kind not in KINDS:
         raise InputError(f"Cannot draw '{kind}'. {nearest_names(kind, KINDS)}")
     check_output(Path(path), replace, suffixes=(".png",))

@@ -25,7 +25,18 @@ _APART = 1.5
 
 
 def report(path: str | os.PathLike[str], result: Result, clouds: Sequence[Any] = (), replace: bool = False) -> None:
-    """Write the page. For a pair, `clouds` are the source and the target."""
+    """Write a self-contained HTML page that shows a result in 3D, with its residuals and transforms.
+
+    Args:
+        path: The `.html` to write.
+        result: From `register` or `register_many`.
+        clouds: For a pair, the source and the target.
+        replace: Whether an existing file may be replaced.
+
+    Example:
+        scans = "source.ply", "target.ply"
+        desc3d.report("report.html", desc3d.register(*scans), scans)
+    """
     path = Path(path)
     check_output(path, replace, suffixes=(".html", ".htm"))
     if isinstance(result, Assembly):

@@ -13,13 +13,14 @@ from desc3d.geometry import (
     extreme_axis,
     make_pose,
     move,
+    overlap_of,
     pick_radius,
     pose_error,
     random_rotation,
+    refine,
     representatives,
     voxel_centroids,
 )
-from desc3d.geometry.icp import overlap_of, refine
 from desc3d.harmonics import row_weights
 from desc3d.interfaces import Matches
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids

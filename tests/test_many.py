@@ -12,7 +12,7 @@ from conftest import write_ply
 from desc3d import Cloud, InputError
 from desc3d.datasets import open_dataset
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
-from desc3d.interfaces import Verdict
+from desc3d.interfaces import Status
 from desc3d.progress import progress_bar
 from desc3d.registration import extraction
 from desc3d.registration.multiway import listing
@@ -21,6 +21,7 @@ from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
+from desc3d.registration.registrar import Estimate
 
 
 def assert_near(estimate, truth, at, degrees=1.5, distance=0.04):
@@ -181,7 +182,7 @@ def test_a_false_loop_is_outvoted_and_drift_is_taken_out(graph):
     drifting = [edge(i, i - step, shift=(0.06 * step, 0, 0)) for step in (1, 2) for i in range(step, 5)]
     confidences = {false: 0.9999} | dict.fromkeys(drifting, 0.99)
     groups.join(confidences)
-    kept = refine_graph(groups, confidences, progress_bar(False))
+    kept = refine_graph(groups, confidences, desc3d.compose().refiner, progress_bar(False))
     assert len(groups.by_size()) == 1 and false not in kept and residuals([false], groups.poses)[0] > 1
     assert_near(groups.between(4, 0), inverse(truth[0]) @ truth[4], np.zeros(3), distance=0.07)
 
@@ -199,7 +200,7 @@ def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(grap
     scans, _, edge = graph
     search, groups, lead = Search(scans, None, None), Groups(scans), edge(4, 0)
     groups.join(dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999))
-    search.verdicts[4, 0], search._edges[4, 0] = Verdict(lead.pose, 0.3, ""), lead
+    search.estimates[4, 0], search._edges[4, 0] = Estimate(lead.pose, 0.3, Status.NO_OVERLAP, "", None), lead
     pairs = list(search._follow_ups(groups, groups.by_size()[1]))
     assert pairs[0] == (3, 2) and all(source > 2 >= target for source, target in pairs)
     assert not list(search._follow_ups(groups, groups.by_size()[1]))

@@ -130,7 +130,7 @@ def test_swapping_a_stage_keeps_the_weights_only_if_they_still_apply():
 @pytest.fixture
 def model(tmp_path):
     path = tmp_path / "a+b.safetensors"
-    save_model(desc3d.compose("equivariant"), path)
+    desc3d.compose("equivariant").save(path)
     return path
 
 

@@ -10,6 +10,7 @@ from desc3d.geometry import (
     Cloud,
     Patches,
     Scan,
+    coarse_icp,
     extreme_axis,
     make_pose,
     move,
@@ -17,7 +18,6 @@ from desc3d.geometry import (
     pick_radius,
     pose_error,
     random_rotation,
-    refine,
     representatives,
     voxel_centroids,
 )
@@ -158,7 +158,7 @@ def test_icp_recovers_a_small_offset(room):
     nudge = make_pose(
         np.array([[0.999, -0.04, 0], [0.04, 0.999, 0], [0, 0, 1]]) / [0.9998, 0.9998, 1], np.full(3, 0.08)
     )
-    pose, _ = refine(scan, scan, nudge)
+    (pose,) = desc3d.compose().refiner.refine(scan, scan, coarse_icp(scan, scan, nudge[None], 800, 20).poses).poses
     np.testing.assert_allclose(pose, np.eye(4), atol=1e-3)
     assert overlap_of(scan, scan, pose) == 1
 

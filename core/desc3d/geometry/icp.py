@@ -53,10 +53,12 @@ class Refinement:
         )
 
 
-def coarse_icp(source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
+def coarse_icp(
+    source: Scan, target: Scan, poses: Points, sample: int, iterations: int, scaling: bool = False
+) -> Refinement:
     """`point_to_plane_icp` between the scans' coarse surfaces."""
     points, surface = curvature_weighted(source), coarse_surface(target)
-    return point_to_plane_icp(points, surface, poses, sample, iterations, 0.005, 0.002, _COARSE_RESIDUAL)
+    return point_to_plane_icp(points, surface, poses, sample, iterations, 0.005, 0.002, _COARSE_RESIDUAL, scaling)
 
 
 def evaluate_poses(source: Scan, target: Scan, poses: Points) -> Refinement:
@@ -75,28 +77,32 @@ def point_to_plane_icp(
     least_step: float,
     damping: float,
     least_residual: float,
+    scaling: bool = False,
 ) -> Refinement:
     """Move `sample` of the (N, 3) points that are near the surface onto it, from each of the (H, 4, 4) poses.
 
     The robust kernel narrows with the residual, down to `least_residual`. A pose stops once its step is shorter than
-    `least_step`. `damping` holds back the motions whose Hessian eigenvalue is smaller than it.
+    `least_step`. `damping` holds back the motions whose Hessian eigenvalue is smaller than it. With `scaling`, the
+    poses are similarities, whose scale is fitted too.
     """
     poses, count = np.array(poses, np.float64, order="C"), len(poses)
     rows, frames = np.full((count, sample), -1, np.int64), np.zeros((count, 4))
     launch(_near_rows, count, points, surface, poses, rows, frames, grain=2)
     residuals, hessians = np.full(count, surface.radius / 2 / _KERNEL_WIDTH), np.zeros((count, 6, 6))
-    moving = np.arange(count)
+    moving, size = np.arange(count), 7 if scaling else 6
     for _ in range(iterations):
-        sums = np.zeros((len(moving), 7, 7))
+        sums = np.zeros((len(moving), size + 1, size + 1))
         launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, residuals, sums, grain=2)
         hessians[moving], before = sums[:, :6, :6], residuals[moving]
-        residuals[moving] = np.clip(np.sqrt(sums[:, 6, 6]), np.maximum(before / 3, least_residual), before)
+        residuals[moving] = np.clip(np.sqrt(sums[:, size, size]), np.maximum(before / 3, least_residual), before)
         if math.isinf(damping):
             continue
-        steps = np.linalg.solve(sums[:, :6, :6] + damping * np.eye(6), sums[:, :6, 6:])[..., 0]
+        steps = np.linalg.solve(sums[:, :size, :size] + damping * np.eye(size), sums[:, :size, size:])[..., 0]
         centres, change = frames[moving, :3], np.tile(np.eye(4), (len(moving), 1, 1))
         change[:, :3, :3] = Rotation.from_rotvec(steps[:, :3] / frames[moving, 3:]).as_matrix()
-        change[:, :3, 3] = centres + steps[:, 3:] - np.einsum("hij,hj->hi", change[:, :3, :3], centres)
+        if scaling:
+            change[:, :3, :3] *= np.exp(steps[:, 6] / frames[moving, 3])[:, None, None]
+        change[:, :3, 3] = centres + steps[:, 3:6] - np.einsum("hij,hj->hi", change[:, :3, :3], centres)
         poses[moving] = change @ poses[moving]
         if not len(moving := moving[np.linalg.norm(steps, axis=1) > least_step]):
             break
@@ -142,8 +148,8 @@ def _normal_equations(
     residuals: Points,
     sums: Points,
 ) -> None:
-    """The weighted mean of v v^T, where v is a point's Jacobian followed by its residual."""
-    terms = np.empty((7, rows.shape[1]))
+    """The weighted mean of v v^T, where v is a point's Jacobian, of 6 or with scale 7, followed by its residual."""
+    size, terms = sums.shape[1], np.empty((8, rows.shape[1]))
     for k in range(first, last):
         h = moving[k]
         pose, centre, extent, used, total = poses[h], row_of(frames, h), frames[h, 3], 0, 0.0
@@ -165,8 +171,9 @@ def _normal_equations(
             lever = scaled(cross(add(position, centre, -1.0), normal), root / extent)
             terms[0, used], terms[1, used], terms[2, used] = lever
             terms[3, used], terms[4, used], terms[5, used] = scaled(normal, root)
-            terms[6, used], total, used = root * residual, total + root * root * dot(normal, normal), used + 1
-        for a in range(7 if used >= 6 and total > 0 else 0):
+            terms[6, used] = dot(add(position, centre, -1.0), normal) * root / extent
+            terms[size - 1, used], total, used = root * residual, total + root * root * dot(normal, normal), used + 1
+        for a in range(size if used >= 6 and total > 0 else 0):
             for b in range(a + 1):
                 product = 0.0
                 for i in range(np.uint64(used)):

@@ -1,5 +1,7 @@
 """Counting how the points of one scan meet the other under a pose: on its surface, beside it, or in its free space."""
 
+import math
+
 import numpy as np
 
 from desc3d.compute import kernel, launch
@@ -63,6 +65,7 @@ def _count(
     stride = max(min(len(moving.points), len(fixed.points)) // _PROBES, len(moving.points) // (15 * _PROBES)) + 1
     for h in range(first, last):
         pose, tally = poses[h], counts[h]
+        scale = math.sqrt(dot(row_of(pose, 0), row_of(pose, 0)))
         for i in range(0, len(moving.points), stride):
             position = transformed(pose, row_of(moving.points, i))
             if len(image.ranges):
@@ -81,7 +84,7 @@ def _count(
             tally[OFF_PLANE] += hovers
             tally[OFF_FLAT] += hovers and least < _FLAT
             if square < (1.1 * COARSE_VOXEL) ** 2:
-                parallel = abs(dot(normal, rotated(pose, row_of(moving.normals, i))))
+                parallel = abs(dot(normal, rotated(pose, row_of(moving.normals, i)))) / scale
                 tally[OVERLAP] += 1
                 tally[ON_FLAT] += least < _FLAT
                 tally[INLIER] += height < 0.2 * COARSE_VOXEL and parallel > 0.96

@@ -2,9 +2,9 @@
 
     python benchmarks/files.py [--points 1e6 1e7] [--formats ply laz] [--folder /dev/shm]
 
-A library's reading includes making float64 points and an array of each field, and its writing includes the flush to disk,
-since ours do. PDAL's start-up is not counted. A peer that is not installed is left out, and so is one that took four times
-as long as the fastest on the smaller cloud.
+A library's reading includes making float64 points and an array of each field, and its writing includes the flush to
+disk, since ours do. PDAL's start-up is not counted. A peer that is not installed is left out, and so is one that took
+four times as long as the fastest on the smaller cloud.
 """
 
 import argparse
@@ -40,7 +40,7 @@ def make_cloud(count, name):
     """Terrain in scan order, as float64 with every digit used. Plain tables have no fields, and meshes have faces."""
     rng, side = np.random.default_rng(0), round((count / (6 if name == "stl" else 1)) ** 0.5)
     ground = np.indices((side, side)).reshape(2, -1).T * (100 / side) + rng.normal(0, 0.003, (side**2, 2))
-    points = np.c_[ground, np.sin(ground / 7).sum(1) + rng.normal(0, 0.003, side**2)]
+    points = np.c_[ground, np.sin(ground / 7).sum(1) + rng.normal(0, 0.003, side**2)].copy("C")
     if name in MESHES:
         corners = np.arange(side**2).reshape(side, side)[:-1, :-1].reshape(-1, 1, 1)
         return desc3d.Cloud(points, faces=(corners + np.array([[0, side, 1], [1, side, side + 1]])).reshape(-1, 3))
@@ -134,6 +134,7 @@ def with_open3d(name, cloud):
     """Its objects are made beforehand. It has no CSV, so its XYZ stands in for that."""
     import open3d
 
+    open3d.utility.set_verbosity_level(open3d.utility.VerbosityLevel.Error)
     points = open3d.utility.Vector3dVector(cloud.points)
     if name in MESHES:
         mesh = open3d.geometry.TriangleMesh(points, open3d.utility.Vector3iVector(cloud.faces))

@@ -4,9 +4,11 @@ import os
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
+from threading import Event
 
 from filelock import FileLock
 
@@ -14,6 +16,7 @@ from desc3d.errors import InputError, OutputError
 
 _DRAFT_PREFIX, _DRAFT_SUFFIX = ".desc3d-", ".partial"
 _LOCK, _CONTENT = "lock", "content"
+_FLUSH_SECONDS = 0.002
 
 
 def check_output(
@@ -52,9 +55,8 @@ def atomically(path: Path, replace: bool = False) -> Iterator[Path]:
     target = path.resolve()
     try:
         with _draft_folder(target.parent) as folder:
-            yield (draft := folder / path.name)
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
+            with _flushed(draft := folder / path.name):
+                yield draft
             check_output(path, replace)
             _copy_permissions(target, draft)
             draft.replace(target)
@@ -86,6 +88,30 @@ def _draft_folder(parent: Path) -> Iterator[Path]:
             yield folder / _CONTENT
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def _flushed(draft: Path) -> Iterator[None]:
+    """Have it on the disk by the end. The disk starts while it is still being written, which hides most of that wait."""
+    done = Event()
+
+    def flush() -> None:
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+
+    def keep_flushing() -> None:
+        while not done.wait(_FLUSH_SECONDS):
+            with suppress(FileNotFoundError, PermissionError):  # it is not there yet, or Windows has locked it
+                flush()
+
+    with ThreadPoolExecutor(1) as pool:
+        flushing = pool.submit(keep_flushing)
+        try:
+            yield
+        finally:
+            done.set()
+    flushing.result()  # the system reports a failed flush only once
+    flush()
 
 
 def _remove_abandoned(parent: Path) -> None:

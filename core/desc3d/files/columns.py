@@ -43,7 +43,8 @@ def from_columns(
         parts = [left.pop(name) for name in names]
         if (whole := _vectors_behind(parts)) is None:
             whole = np.empty((count, 3))
-            copies.extend(zip(whole.T, parts, strict=True))
+            rows = _side_by_side(parts)
+            copies.extend(zip(whole.T, parts, strict=True) if rows is None else [(whole, rows)])
         return whole
 
     def field(column: NDArray[Any]) -> NDArray[Any]:
@@ -87,11 +88,26 @@ def empty_columns(kinds: Mapping[str, Any], count: int) -> dict[str, NDArray[Any
 
 def _vectors_behind(columns: list[NDArray[Any]]) -> Points | None:
     """The (N, 3) array of which these are the columns, in order, if there is one."""
-    whole = columns[0].base
-    if not isinstance(whole, np.ndarray) or whole.shape != (len(columns[0]), 3) or whole.dtype != np.float64:
+    owner = columns[0].base
+    if not isinstance(owner, np.ndarray) or owner.size != 3 * len(columns[0]) or owner.dtype != np.float64:
         return None
-    same = all(a.__array_interface__ == b.__array_interface__ for a, b in zip(columns, whole.T, strict=True))
-    return whole if same and whole.flags.owndata and whole.flags.c_contiguous else None
+    if not (owner.flags.owndata and owner.flags.c_contiguous):
+        return None
+    whole = owner.reshape(-1, 3)
+    return (
+        whole
+        if all(a.__array_interface__ == b.__array_interface__ for a, b in zip(columns, whole.T, strict=True))
+        else None
+    )
+
+
+def _side_by_side(columns: list[NDArray[Any]]) -> NDArray[Any] | None:
+    """Three columns as one (N, 3) view, if they fill the rows of one array. That is copied several times faster."""
+    first, size = columns[0], columns[0].itemsize
+    places = [(own.ctypes.data - first.ctypes.data, own.strides, own.dtype) for own in columns]
+    if places != [(axis * size, (3 * size,), first.dtype) for axis in range(3)]:
+        return None
+    return np.lib.stride_tricks.as_strided(first, (len(first), 3), (3 * size, size), writeable=False)
 
 
 def split_columns(arrays: Fields | NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -27,10 +27,10 @@ def checked(cloud: Cloud) -> Cloud:
     faces = None if cloud.faces is None else np.asarray(cloud.faces)
     if faces is not None and (faces.shape[1:] != (3,) or faces.dtype.kind not in "iu"):
         raise FormatError("its faces must be whole numbers of shape (F, 3)")
-    if faces is not None and len(faces) and not 0 <= faces.min() <= faces.max() < len(points):
+    faces = None if faces is None else faces.astype(np.int64, copy=False)
+    if faces is not None and len(faces) and faces.view(np.uint64).max() >= len(points):  # negative ones wrap round
         raise FormatError(f"truncated or damaged: a face names a vertex beyond its {len(points)}")
     viewpoint = None if viewpoint is None else np.asarray(viewpoint, np.float64)
-    faces = None if faces is None else faces.astype(np.int64, copy=False)
     return replace(cloud, points=points, normals=normals, viewpoint=viewpoint, fields=fields, faces=faces)
 
 

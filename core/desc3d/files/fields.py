@@ -172,7 +172,9 @@ def columns_of(cloud: Cloud, normal: tuple[str, str, str] = NORMAL) -> dict[str,
 
 def bounds(points: Points) -> tuple[Points, Points]:
     """The least and greatest of each axis. Reducing rows of three directly is ten times slower."""
-    wide = len(points) // 512 * 512 if points.flags.c_contiguous else 0
+    if not points.flags.c_contiguous:
+        return np.array([axis.min() for axis in points.T]), np.array([axis.max() for axis in points.T])
+    wide = len(points) // 512 * 512
     rows = points[:wide].reshape(-1, 3 * 512)
     parts = [reduce(rows[run], 0).reshape(-1, 3) for run in blocks(len(rows), 256) for reduce in (np.min, np.max)]
     axes = np.concatenate([points[wide:], *parts]).T.copy()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from desc3d.geometry.arrays import Indices, Mask, Points
 from desc3d.geometry.poses import make_pose, move
 from desc3d.geometry.splats import is_splat, transformed_splats
+from desc3d.threads import parallel_map
 
 Fields = Mapping[str, NDArray[Any]]
 
@@ -71,7 +72,11 @@ class Cloud:
         return self if self._is_finite() else self.subset(self.finite_rows())
 
     def _is_finite(self) -> bool:
-        return all(np.isfinite(self.points[start : start + _BLOCK]).all() for start in range(0, len(self), _BLOCK))
+        def check(first: int) -> bool:
+            starts = range(first, min(first + 8 * _BLOCK, len(self)), _BLOCK)
+            return all(np.isfinite(self.points[start : start + _BLOCK]).all() for start in starts)
+
+        return all(parallel_map(check, range(0, len(self), 8 * _BLOCK)))
 
     def subset(self, rows: Indices | Mask) -> "Cloud":
         """With the faces whose corners are all kept."""

@@ -1,6 +1,9 @@
 """NumPy's files, and the bare float32 rows of KITTI and nuScenes."""
 
+import io
+import struct
 import zipfile
+import zlib
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -24,7 +27,8 @@ from desc3d.files import (
 )
 from desc3d.geometry import Cloud
 from desc3d.interfaces import Format
-from desc3d_plugins.formats._common import MOST_COLUMNS, TableFormat, check_memory, mapped, write_records
+from desc3d.threads import parallel_map
+from desc3d_plugins.formats._common import HEADER_BYTES, MOST_COLUMNS, TableFormat, check_memory, mapped, write_records
 
 _PROBES = 6000
 
@@ -35,11 +39,7 @@ class Npy(TableFormat):
     holds = ("normals", "colour", "numbers", "64-bit integers", "text")
 
     def read(self, path: Path) -> Cloud:
-        with path.open("rb") as file:
-            shape, kind = _check_header(file, path.stat().st_size)
-        # Bare points are read straight into the cloud's array. Other rows are parted into columns as they are read.
-        rows = np.load(path, None if shape[1:] == (3,) and kind == np.float64 else "r")
-        return from_columns(_columns(rows, self.config.columns))
+        return from_columns(_columns(_array_in(mapped(path)), self.config.columns))
 
     def write(self, path: Path, cloud: Cloud) -> None:
         columns = columns_of(cloud)
@@ -58,23 +58,24 @@ class Npy(TableFormat):
                 write_records(file, columns, kinds)
 
 
-def _check_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """NumPy would first allocate all that it promises."""
-    version = np.lib.format.read_magic(file)
-    shape, _, kind = (
-        np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    )(file)
+def _array_in(content: bytes | memoryview) -> NDArray[Any]:
+    """A view of the bytes of an `.npy`. NumPy's own reader would first allocate all that the header promises."""
+    start = io.BytesIO(content[:HEADER_BYTES])
+    if (version := np.lib.format.read_magic(start)) >= (3, 0):  # no public call reads only such a header
+        return np.asarray(np.load(io.BytesIO(content), max_header_size=HEADER_BYTES))
+    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, by_columns, kind = read(start, HEADER_BYTES)
     if kind.hasobject:
         raise FormatError("it holds Python objects, which cannot be loaded safely")
-    if prod(shape) * kind.itemsize > size - file.tell():
+    if prod(shape) * kind.itemsize > len(content) - start.tell():
         raise FormatError("truncated: its header promises more rows than it holds")
-    return shape, kind
+    return np.ndarray(shape, kind, content, start.tell(), order="F" if by_columns else "C")
 
 
 def _write_header(file: IO[bytes], kind: np.dtype[Any], shape: tuple[int, ...]) -> None:
     # No public call writes the header of version 3, which names beyond Latin-1 need.
     text = repr({"descr": np.lib.format.dtype_to_descr(kind), "fortran_order": False, "shape": shape}).encode()
-    version, digits = (1, 2) if text.isascii() and len(text) < 2**16 - 64 else (3, 4)
+    version, digits = (3, 4) if not text.isascii() else (2, 4) if len(text) > 2**16 - 64 else (1, 2)
     text += b" " * (-(len(text) + 9 + digits) % 64) + b"\n"
     file.write(np.lib.format.magic(version, 0) + len(text).to_bytes(digits, "little") + text)
 
@@ -115,7 +116,7 @@ class Npz(Format):
                     f"ambiguous: of its arrays ({', '.join(arrays)}), name the one with the points `points`"
                 )
             count, columns = len(arrays[tables[0]]), _columns(arrays.pop(tables[0]))
-        faces = arrays.pop("faces", None)
+        faces = np.array(arrays.pop("faces")) if "faces" in arrays else None
         for name in [
             name for name, own in arrays.items() if own.shape[:1] == (count,) and own[:1].size <= MOST_COLUMNS
         ]:
@@ -136,15 +137,22 @@ class Npz(Format):
 
 
 def _read_archive(path: Path) -> dict[str, NDArray[Any]]:
-    arrays = {}
+    content = mapped(path)
     with zipfile.ZipFile(path) as archive:
-        check_memory(sum(entry.file_size for entry in archive.infolist()))
-        for entry in (entry for entry in archive.infolist() if entry.filename.endswith(".npy")):
-            with archive.open(entry) as member:
-                _check_header(member, entry.file_size)
-                member.seek(0)
-                arrays[entry.filename.removesuffix(".npy")] = np.lib.format.read_array(member)
-    return arrays
+        entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
+        check_memory(sum(entry.file_size for entry in entries))
+
+        def member(entry: zipfile.ZipInfo) -> bytes | memoryview:
+            if entry.compress_type != zipfile.ZIP_STORED:
+                return archive.read(entry)
+            # In place, since zipfile would copy it twice. Its name and extra field follow a header of 30 bytes.
+            start = entry.header_offset + 30 + sum(struct.unpack_from("<HH", content, entry.header_offset + 26))
+            if zlib.crc32(own := content[start : start + entry.file_size]) != entry.CRC:
+                raise FormatError(f"damaged: the checksum of {entry.filename} is wrong")
+            return own
+
+        members = parallel_map(member, entries)
+    return {entry.filename.removesuffix(".npy"): _array_in(own) for entry, own in zip(entries, members, strict=True)}
 
 
 class Bin(Format):

@@ -14,6 +14,7 @@ from desc3d.errors import FormatError
 from desc3d.files import COLOUR, Header, blocks, bounds, colour_bytes, from_columns, stacked
 from desc3d.geometry import Cloud, Indices, Points, make_pose, move
 from desc3d.interfaces import Format
+from desc3d.threads import parallel_map
 from desc3d_plugins.formats._common import check_count, check_memory, mapped, write_records
 
 _COMPRESSIONS = {"KHR_draco_mesh_compression", "EXT_meshopt_compression", "KHR_meshopt_compression"}
@@ -100,10 +101,10 @@ class _Document:
         check_memory(100 * sum(layout["accessors"][own["attributes"]["POSITION"]]["count"] for _, own in shown))
         parts, faces, count = [], [], 0
         for pose, primitive in shown:
-            points = move(self._values(primitive["attributes"]["POSITION"]), pose)
+            points = _transformed(self._values(primitive["attributes"]["POSITION"]), pose)
             parts.append(dict(zip("xyz", points.T, strict=True)) | self._colours(primitive))
             if len(own := self._faces(primitive, len(points))):
-                own += count
+                own = own + count if count else own
                 faces.append(
                     own if np.linalg.det(pose) > 0 else own[:, ::-1]
                 )  # a mirrored instance winds the other way
@@ -148,10 +149,14 @@ class _Document:
     def _faces(self, primitive: dict[str, Any], count: int) -> Indices:
         if (mode := primitive.get("mode", _TRIANGLES)) < _TRIANGLES:
             return np.empty((0, 3), np.int64)
-        order = (
-            self._stored(primitive["indices"])[:, 0].astype(np.int64) if "indices" in primitive else np.arange(count)
-        )
-        if order.max(initial=-1) >= count:
+        stored = self._stored(primitive["indices"])[:, 0] if "indices" in primitive else np.arange(count)
+        order = np.empty(len(stored), np.int64)
+
+        def widen(rows: slice) -> int:
+            order[rows] = stored[rows]
+            return int(stored[rows].max())
+
+        if max(parallel_map(widen, blocks(len(order), 2**18)), default=-1) >= count:
             raise FormatError(f"truncated or damaged: a face names a vertex beyond its {count}")
         if mode == _TRIANGLES:
             return order[: len(order) // 3 * 3].reshape(-1, 3)
@@ -197,6 +202,13 @@ class _Document:
         strides = view.get("byteStride") or shape[1] * kind.itemsize, kind.itemsize
         content = self.buffer[view.get("byteOffset", 0) :][: view["byteLength"]]
         return np.ndarray(shape, kind, content, place.get("byteOffset", 0), strides)
+
+
+def _transformed(stored: NDArray[Any], pose: Points) -> Points:
+    """In blocks, so that there is no second copy in float64."""
+    points = np.empty(stored.shape)
+    parallel_map(lambda rows: np.copyto(points[rows], move(stored[rows], pose)), blocks(len(stored)))
+    return points
 
 
 def _transform(node: dict[str, Any]) -> Points:

@@ -2,12 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from desc3d.errors import FormatError
 from desc3d.files import blocks, single_is_enough
-from desc3d.geometry import Cloud, Points
+from desc3d.geometry import Cloud, Indices, Points
 from desc3d.interfaces import Format
 from desc3d_plugins.formats._common import check_count, mapped
 from desc3d_plugins.formats._lines import encoded, map_in_order, number_rows, open_text, text_blocks, write_lines
@@ -41,21 +42,33 @@ class Stl(Format):
         return Cloud(points, faces=np.arange(len(points)).reshape(-1, 3) if len(points) else None)
 
     def write(self, path: Path, cloud: Cloud) -> None:
-        faces, is_binary = np.asarray(cloud.faces), single_is_enough(cloud)
+        faces = np.asarray(cloud.faces)
+
+        def packed(rows: slice) -> Any:
+            records = np.zeros(rows.stop - rows.start, _TRIANGLE)
+            records["normal"], records["corners"] = _triangles(cloud.points, faces[rows])
+            return records.view(np.uint8)
+
         with path.open("wb") as file:
-            file.write(b"desc3d".ljust(80) + len(faces).to_bytes(4, "little") if is_binary else b"solid desc3d\n")
-            for rows in blocks(len(faces), 2**13 if is_binary else 2**16):
-                corners = cloud.points.take(faces[rows], 0)
-                normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-                normals /= np.sqrt(np.einsum("ij,ij->i", normals, normals))[:, None].clip(1e-300)
-                if is_binary:
-                    records = np.zeros(len(corners), _TRIANGLE)
-                    records["normal"], records["corners"] = normals, corners
-                    file.write(records.view(np.uint8).data)
-                else:
-                    columns = [*normals.T, *corners.reshape(-1, 9).T]
-                    write_lines(file, columns, _BETWEEN, "facet normal ", "\nendloop\nendfacet\n")
-            file.write(b"" if is_binary else b"endsolid desc3d\n")
+            if single_is_enough(cloud):
+                file.write(b"desc3d".ljust(80) + len(faces).to_bytes(4, "little"))
+                file.writelines(map_in_order(packed, blocks(len(faces), 2**13)))
+                return
+            file.write(b"solid desc3d\n")
+            for rows in blocks(len(faces), 2**16):
+                normals, corners = _triangles(cloud.points, faces[rows])
+                columns = [*normals.T, *corners.reshape(-1, 9).T]
+                write_lines(file, columns, _BETWEEN, "facet normal ", "\nendloop\nendfacet\n")
+            file.write(b"endsolid desc3d\n")
+
+
+def _triangles(points: Points, faces: Indices) -> tuple[Points, Points]:
+    """(F, 3) unit normals and (F, 3, 3) corners."""
+    corners = points.take(faces, 0) if points.flags.c_contiguous else points[faces]  # `take` is faster, or else copies
+    first, second, third = corners.transpose(1, 2, 0).copy()  # an axis in each row, which NumPy is fast on
+    (ax, ay, az), (bx, by, bz) = second - first, third - first
+    normals = np.array([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx])
+    return (normals / np.sqrt((normals**2).sum(0)).clip(1e-300)).T, corners
 
 
 def _read_text(path: Path) -> Points:

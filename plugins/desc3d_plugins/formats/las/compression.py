@@ -93,7 +93,9 @@ def _worker(action: str, file: BinaryIO, description: bytes, count: int, row: in
     arguments = script, library, action, file.name, file.tell(), description.hex(), count * row, _batch() * row
     pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     settings = os.environ | {"RAYON_NUM_THREADS": str(thread_count())}
-    with subprocess.Popen([sys.executable, "-P", "-S", *map(str, arguments)], env=settings, **pipes) as worker:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-S", *map(str, arguments)], env=settings, pipesize=2**20, **pipes
+    ) as worker:
         try:
             yield worker
         finally:

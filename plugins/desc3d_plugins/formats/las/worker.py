@@ -4,7 +4,6 @@ lazrs keeps its threads for good, and a process that is forked after it has used
 """
 
 import sys
-from pathlib import Path
 
 
 def main(library: str, action: str, path: str, offset: str, description: str, size: str, batch: str) -> None:
@@ -13,7 +12,7 @@ def main(library: str, action: str, path: str, offset: str, description: str, si
     import lazrs
 
     left, buffer = int(size), bytearray(int(batch))
-    with Path(path).open("rb" if action == "decompress" else "r+b") as file:
+    with open(path, "rb" if action == "decompress" else "r+b") as file:  # noqa: PTH123  pathlib is slow to import
         file.seek(int(offset))
         if action == "decompress":
             decompressor = lazrs.ParLasZipDecompressor(file, bytes.fromhex(description))

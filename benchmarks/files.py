@@ -30,8 +30,9 @@ from timing import finish, report
 
 COLOUR = ("red", "green", "blue")
 TEXT, MESHES = ("xyz", "csv", "pts"), ("obj", "off", "stl", "glb")
-FORMATS = ("ply", "pcd", "las", "laz", "e57", "npy", "npz", *TEXT, *MESHES)
-IN_PDAL = {"read": "ply pcd las laz e57 csv pts obj", "write": "ply pcd las laz e57 csv xyz"}
+READ_ONLY = ("text.ply", "text.pcd", "lzf.pcd", "ptx", "bin")
+FORMATS = ("ply", "pcd", "las", "laz", "e57", "npy", "npz", *TEXT, *MESHES, *READ_ONLY)
+IN_PDAL = {"read": "ply pcd las laz e57 csv pts ptx obj", "write": "ply pcd las laz e57 csv xyz"}
 PDAL_BINARY = {"ply": ["--writers.ply.storage_mode=little endian"], "pcd": ["--writers.pcd.compression=binary"]}
 PATIENCE = 2.0  # seconds of repeats for each contender
 
@@ -45,7 +46,9 @@ def make_cloud(count, name):
         corners = np.arange(side**2).reshape(side, side)[:-1, :-1].reshape(-1, 1, 1)
         return desc3d.Cloud(points, faces=(corners + np.array([[0, side, 1], [1, side, side + 1]])).reshape(-1, 3))
     colour = (
-        {} if name in ("xyz", "csv", "npy") else {own: rng.integers(256, size=side**2, dtype="u1") for own in COLOUR}
+        {}
+        if name in ("xyz", "csv", "npy", "text.ply", "ptx", "bin")
+        else {own: rng.integers(256, size=side**2, dtype="u1") for own in COLOUR}
     )
     return desc3d.Cloud(points, fields=colour)
 
@@ -56,6 +59,28 @@ def size_of(cloud):
 
 def rgb(cloud):
     return np.stack([cloud.fields[name] for name in COLOUR], 1) if cloud.fields else None
+
+
+def write_sample(path, name, cloud):
+    if name == "bin":
+        np.c_[cloud.points, np.ones(len(cloud))].astype("f4").tofile(path)
+    elif name == "lzf.pcd":
+        write_pcd(path, cloud, pypcd4.Encoding.BINARY_COMPRESSED)
+    elif name == "text.pcd":
+        write_pcd(path, cloud, pypcd4.Encoding.ASCII)
+    elif name in READ_ONLY:
+        axes = "".join(f"property float {axis}\n" for axis in "xyz")
+        ply = f"ply\nformat ascii 1.0\nelement vertex {len(cloud)}\n{axes}end_header"
+        ptx = f"1\n{len(cloud)}\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n1 0 0 0\n0 1 0 0\n0 0 1 0\n0 0 0 1"
+        np.savetxt(
+            path,
+            cloud.points,
+            "%.6f %.6f %.6f" + " 0.5" * (name == "ptx"),
+            header=ptx if name == "ptx" else ply,
+            comments="",
+        )
+    else:
+        desc3d.write(path, cloud)
 
 
 def read_las(path):
@@ -76,9 +101,9 @@ def read_pcd(path):
     return cloud.numpy(("x", "y", "z")).astype(float), cloud.decode_rgb(cloud.pc_data["rgb"].copy())
 
 
-def write_pcd(path, cloud):
+def write_pcd(path, cloud, encoding=pypcd4.Encoding.BINARY):
     rows = np.c_[cloud.points.astype("f4"), pypcd4.PointCloud.encode_rgb(rgb(cloud))]
-    pypcd4.PointCloud.from_xyzrgb_points(rows).save(path, pypcd4.Encoding.BINARY)
+    pypcd4.PointCloud.from_xyzrgb_points(rows).save(path, encoding)
 
 
 def read_e57(path):
@@ -91,6 +116,11 @@ def write_e57(path, cloud):
     columns = {f"cartesian{axis}": own for axis, own in zip("XYZ", cloud.points.T, strict=True)}
     with pye57.E57(str(path), "w") as file:
         file.write_scan_raw(columns | {f"color{name.title()}": cloud.fields[name] for name in COLOUR})
+
+
+def read_bin(path):
+    rows = np.fromfile(path, "f4").reshape(-1, 4)
+    return rows[:, :3].astype(float), rows[:, 3].copy()
 
 
 def read_trimesh(path):
@@ -113,6 +143,7 @@ LIBRARIES = {
     **dict.fromkeys(("ply", *MESHES), ("trimesh", read_trimesh, write_trimesh)),
     "pcd": ("pypcd4", read_pcd, write_pcd),
     "e57": ("pye57", read_e57, write_e57),
+    "bin": ("NumPy", read_bin, None),
     "npy": ("NumPy", np.load, lambda path, cloud: np.save(path, cloud.points)),
     "npz": (
         "NumPy",
@@ -169,6 +200,7 @@ def pdal(source, target=None, *options):
 def contenders(name, cloud, folder):
     """For reading and for writing, each one's call that returns its seconds."""
     ours, theirs = folder / f"ours.{name}", folder / f"theirs.{name}"
+    name = name.rpartition(".")[2]
     calls = {"desc3d": (desc3d.read, desc3d.write)}
     if name in LIBRARIES:
         calls[LIBRARIES[name][0]] = LIBRARIES[name][1:]
@@ -180,7 +212,7 @@ def contenders(name, cloud, folder):
         read, write = with_open3d(name, cloud)
         if name == "csv":
             desc3d.write(folder / "ours.xyz", cloud)
-        suffix = ".xyz" if name == "csv" else f".{name}"
+        suffix = ".xyz" if name == "csv" else ours.suffix
         found["read"]["Open3D"] = partial(timed, read, ours.with_suffix(suffix))
         found["write"]["Open3D"] = partial(timed_write, write, theirs.with_suffix(suffix), cloud)
     if shutil.which("pdal"):
@@ -222,21 +254,23 @@ def extra_memory(work):
 
 def measure(name, count, folder, outrun):
     cloud, path = make_cloud(count, name), folder / f"ours.{name}"
-    desc3d.write(path, cloud)
+    write_sample(path, name, cloud)
     size = size_of(desc3d.read(path))
-    peaks = {
-        "read": extra_memory(lambda: desc3d.read(path)) / size,
-        "write": 1 + extra_memory(lambda: desc3d.write(path, cloud, replace=True)) / size_of(cloud),
-    }
+    peaks = {"read": extra_memory(lambda: desc3d.read(path)) / size}
+    if name not in READ_ONLY:
+        peaks["write"] = 1 + extra_memory(lambda: desc3d.write(path, cloud, replace=True)) / size_of(cloud)
     for action, calls in contenders(name, cloud, folder).items():
+        if action not in peaks:
+            continue
         times = least_times({who: call for who, call in calls.items() if (name, action, who) not in outrun})
         ours, what = times.pop("desc3d"), f"{name} {action}, {count / 1e6:g}M"
+        is_text = name in TEXT or name.startswith("text")
         best = min(times, key=times.get)
         report(f"{what}: {ours:.3f} s; {best} {times[best]:.3f} s", times[best] / ours, "x", at_least=1)
-        if name in TEXT and "Open3D" in times:
+        if is_text and "Open3D" in times:
             report(f"{what}: Open3D {times['Open3D']:.3f} s", times["Open3D"] / ours, "x", at_least=2)
         report(f"{what}: peak memory over the arrays", peaks[action], "x", under=3)
-        slow = (who for who, own in times.items() if own > 4 * times[best] and not (name in TEXT and who == "Open3D"))
+        slow = (who for who, own in times.items() if own > 4 * times[best] and not (is_text and who == "Open3D"))
         outrun.update((name, action, who) for who in slow)
 
 

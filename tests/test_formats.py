@@ -1,5 +1,6 @@
 """Formats as plugins, and other libraries' objects as clouds."""
 
+import os
 import subprocess
 import sys
 
@@ -116,3 +117,24 @@ def test_open3d_meshes_are_clouds():
         cloud = as_cloud(mesh)
         np.testing.assert_array_equal(cloud.points[cloud.faces], np.asarray(box.vertices)[np.asarray(box.triangles)])
         assert set(cloud.fields["green"]) == {0.5}
+
+
+FORKED = """
+import os, signal, desc3d, numpy as np
+points = np.random.default_rng(0).random((450_000, 3))
+def round_trips():
+    for name in f"{os.getpid()}.laz", f"{os.getpid()}.csv":
+        desc3d.write(name, points)
+        assert np.allclose(desc3d.read(name).points, points, atol=1e-6)
+round_trips()
+if not os.fork():
+    signal.alarm(60)
+    round_trips()
+    import laspy
+    os._exit(len(laspy.read(f"{os.getpid()}.laz", laz_backend=laspy.LazBackend.LazrsParallel)) != len(points))
+assert os.wait()[1] == 0
+"""
+
+
+def test_files_on_several_threads_leave_the_process_safe_to_fork(tmp_path):
+    subprocess.run([sys.executable, "-c", FORKED], cwd=tmp_path, check=True, env=os.environ | {"OMP_NUM_THREADS": "2"})

@@ -9,7 +9,7 @@ import pytest
 import desc3d
 from desc3d import Cloud, LossWarning
 from desc3d.files.merging import merge
-from survey_files import key_records, wkt_record, write_las
+from sample_files import key_records, wkt_record, write_las
 
 POINTS = np.eye(3)
 

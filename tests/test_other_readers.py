@@ -13,7 +13,7 @@ import trimesh
 import desc3d
 from desc3d import Cloud, LossWarning
 from desc3d.geometry import make_pose
-from survey_files import ORIGIN, OWN_KEYS, key_records, wkt_record, write_las
+from sample_files import ORIGIN, OWN_KEYS, key_records, wkt_record, write_las
 
 pytestmark = pytest.mark.filterwarnings("ignore::desc3d.LossWarning")
 FAR = make_pose(None, ORIGIN)
@@ -146,7 +146,7 @@ def test_meshes_open_elsewhere(tmp_path, mesh, suffix, reader):
     np.testing.assert_allclose(corners, mesh.points[mesh.faces], 0, 1e-6)
 
 
-def test_a_pcd_that_needs_doubles_is_warned_of_and_opens_as_advised(tmp_path, mesh):
+def test_a_pcd_that_needs_doubles_is_warned_of_and_opens_in_open3d_as_advised(tmp_path, mesh):
     far = Cloud(mesh.points).moved(FAR)
     with pytest.warns(LossWarning, match="Open3D.*zeros"):
         desc3d.write(tmp_path / "a.pcd", far)

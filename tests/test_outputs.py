@@ -16,14 +16,9 @@ from conftest import write_ply
 from desc3d import Cloud, Features, InputError
 from desc3d.evaluation import store
 from desc3d.files.atomic import atomically
+from sample_files import WRITABLE
 
 POINTS = np.random.default_rng(0).random((30_000, 3))
-WRITABLE = [
-    suffix
-    for entry, own in desc3d.registry.loadable("format")
-    if own.writes() and not own.absent()
-    for suffix in entry.suffixes
-]
 
 
 def test_a_replaced_file_keeps_its_permissions_and_its_links(tmp_path):

@@ -315,3 +315,11 @@ def test_meshes_of_different_formats_align(tmp_path, steps, room):
     desc3d.write(tmp_path / "b.glb", replace(steps, faces=steps.faces[::-1]).moved(room[2]))
     result = desc3d.register(tmp_path / "a.stl", tmp_path / "b.glb")
     assert result.success and max(pose_error(result.transform, room[2], np.zeros(3))) < 0.2
+
+
+@pytest.mark.parametrize(("name", "code"), [("int", "i"), ("uint", "I"), ("int64", "q"), ("ushort", "H")])
+def test_uneven_lists_of_any_integer_have_its_declared_size(read, name, code):
+    faces = f"element face 2\nproperty list {name} {name} vertex_indices\nend_"
+    header = PLY.replace("ascii", "binary_little_endian").replace("end_", faces)
+    body = np.eye(3, dtype="<f4").tobytes() + struct.pack(f"<9{code}", 3, 0, 1, 2, 4, 2, 1, 0, 1)
+    assert read("a.ply", header.encode() + body).faces.tolist() == [[0, 1, 2], [2, 1, 0], [2, 0, 1]]

@@ -13,7 +13,7 @@ import desc3d
 from desc3d import Cloud, InputError, LossWarning
 from desc3d.files import usable
 from desc3d.geometry import move
-from survey_files import ORIGIN, OWN_KEYS, US_FOOT, key_records, wkt_record, write_las
+from sample_files import ORIGIN, OWN_KEYS, US_FOOT, key_records, wkt_record, write_las
 
 POINTS = np.random.default_rng(0).random((50, 3)) * 10 + ORIGIN
 

@@ -4,7 +4,6 @@ import warnings
 
 import laspy
 import numpy as np
-import pye57
 import pypcd4
 import pytest
 import trimesh
@@ -14,9 +13,9 @@ from desc3d import Cloud, InputError, LossWarning
 from desc3d.files.fields import colour_bytes
 from desc3d.files.merging import merge
 from desc3d.geometry import make_pose, random_rotation
+from sample_files import WRITABLE
 
 POSE = make_pose(random_rotation(np.random.default_rng(1)), np.array([612345.678, 5432109.876, 321.0]))
-WRITABLE = [suffix for entry, own in desc3d.registry.loadable("format") if own.writes() for suffix in entry.suffixes]
 UTM = 'PROJCS["WGS 84 / UTM zone 33N",GEOGCS["WGS 84"]]'
 
 
@@ -72,7 +71,7 @@ def test_other_libraries_read_what_is_written(tmp_path, rich):
         np.testing.assert_array_equal(mesh.visual.vertex_colors[mesh.faces, :3], colours[rich.faces])
     packed = pypcd4.PointCloud.from_path(tmp_path / "a.pcd").pc_data["rgb"]
     np.testing.assert_array_equal(pypcd4.PointCloud.decode_rgb(packed.copy()), colours)
-    with pye57.E57(str(tmp_path / "a.e57")) as file:
+    with pytest.importorskip("pye57").E57(str(tmp_path / "a.e57")) as file:
         scan = file.read_scan(0, colors=True, ignore_missing_fields=True)
     np.testing.assert_allclose(scan["cartesianY"], rich.points[:, 1], 0, 1e-8)
     np.testing.assert_array_equal(scan["colorGreen"], colours[:, 1])
@@ -143,6 +142,7 @@ def test_a_write_replaces_nothing_unasked_and_never_an_input(tmp_path, monkeypat
     assert list(tmp_path.iterdir()) == [path] and desc3d.read(path).points.tolist() == np.eye(3).tolist()
 
 
+@pytest.mark.filterwarnings("ignore::desc3d.LossWarning")
 def test_merging_keeps_each_clouds_fields_on_one_scale(rich):
     deep = Cloud(np.eye(3), fields=dict.fromkeys(("red", "green", "blue"), np.array([1, 300, 65535], np.uint16)))
     merged = merge({2: deep, 5: rich})
@@ -151,3 +151,39 @@ def test_merging_keeps_each_clouds_fields_on_one_scale(rich):
     assert merged.fields["desc3d_scan"].tolist() == [2] * 3 + [5] * len(rich)
     np.testing.assert_array_equal(merged.points[merged.faces], rich.points[rich.faces])
     np.testing.assert_array_equal(merged.normals[3:], rich.normals)
+
+
+@pytest.mark.parametrize(
+    ("extent", "offset", "kind"), [(5, 0, "float"), (5, 500, "double"), (2000, 0, "float"), (4e5, 5e6, "double")]
+)
+def test_ply_is_float32_only_where_that_is_enough(tmp_path, extent, offset, kind):
+    points = np.random.default_rng(0).random((2000, 3)) * extent + offset
+    back, lost = written(tmp_path / "a.ply", points)
+    assert f"property {kind} x".encode() in (tmp_path / "a.ply").read_bytes() and not lost
+    np.testing.assert_allclose(back.points, points, 0, min(extent * 1e-6, 5e-4))
+
+
+def test_deep_colours_and_intensities_that_do_not_fit_are_announced(tmp_path):
+    values = np.array([0, 300, 65535], np.uint16)
+    cloud = Cloud(np.eye(3), fields=dict.fromkeys(("red", "green", "blue", "intensity"), values))
+    back, lost = written(tmp_path / "a.ply", cloud)
+    assert "beyond 8 bits" in lost and back.fields["red"].tolist() == [0, 1, 255]
+    back, lost = written(tmp_path / "a.pts", cloud)
+    assert "intensity" in lost and back.fields["intensity"].tolist() == [-2048, -2029, 2047]
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".pcd", ".las", ".e57", ".npy", ".npz", ".csv"])
+def test_fields_of_any_type_come_back_exactly(tmp_path, suffix):
+    if suffix not in WRITABLE:
+        pytest.skip(f"{suffix} files need a library that is not installed")
+    for seed in range(5):
+        rng, fields = np.random.default_rng(seed), {}
+        count = int(rng.choice([1, 7, 70_000 if seed == 0 else 700]))
+        for kind in map(np.dtype, ["i1", "u1", ">i2", "u2", "i4", "u4", "i8", "f2", "f4", ">f8", "?"]):
+            top = min(np.iinfo(kind).max, 2**53) if kind.kind in "iu" else 9
+            values = rng.integers(-top * (kind.kind != "u"), top, count) / (7 if kind.kind == "f" else 1)
+            fields[f"of_{kind.name}"] = values.astype(kind)
+        points = rng.random((count, 3)).astype("f4").astype("f8", order=rng.choice(["C", "F"]))
+        back, lost = written(tmp_path / f"{seed}{suffix}", Cloud(points, fields=fields))
+        np.testing.assert_allclose(back.points, points, 0, 1e-6 * (suffix == ".las"))
+        assert not lost and all(np.array_equal(back.fields[name], own) for name, own in fields.items()), seed

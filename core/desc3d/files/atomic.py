@@ -92,7 +92,7 @@ def _draft_folder(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def _flushed(draft: Path) -> Iterator[None]:
-    """Have it on the disk by the end. The disk starts while it is still being written, which hides most of that wait."""
+    """Have it on the disk by the end. Flushing starts while it is still written, which hides most of the wait."""
     done = Event()
 
     def flush() -> None:

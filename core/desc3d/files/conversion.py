@@ -15,8 +15,8 @@ from desc3d.geometry import Cloud, Points
 
 def checked(cloud: Cloud) -> Cloud:
     """With its parts as arrays of the documented types. Raises `FormatError` if their shapes disagree."""
-    points, viewpoint = _vectors(cloud.points, "points"), cloud.viewpoint
-    normals = _vectors(cloud.normals, "normals") if cloud.normals is not None and len(cloud.normals) else None
+    points, viewpoint = _vectors(cloud.points), cloud.viewpoint
+    normals = _vectors(cloud.normals, "its normals'") if cloud.normals is not None and len(cloud.normals) else None
     if normals is not None and len(normals) != len(points):
         raise FormatError(f"it has {len(points)} points and {len(normals)} normals")
     if viewpoint is not None and not (np.shape(viewpoint) == (3,) and np.isfinite(viewpoint).all()):
@@ -34,10 +34,10 @@ def checked(cloud: Cloud) -> Cloud:
     return replace(cloud, points=points, normals=normals, viewpoint=viewpoint, fields=fields, faces=faces)
 
 
-def _vectors(given: Any, what: str) -> Points:
+def _vectors(given: Any, whose: str = "its") -> Points:
     vectors = _numbers(given)
     if vectors.ndim != 2 or vectors.shape[1] != 3:
-        raise FormatError(f"the shape of its {what} is {vectors.shape}, and must be (N, 3)")
+        raise FormatError(f"{whose} shape is {vectors.shape}, and must be (N, 3)")
     return vectors
 
 

@@ -68,9 +68,12 @@ def _parsed(block: bytes, separator: str, is_number: Sequence[bool], missing: li
     from pyarrow import csv
 
     kinds = {str(place): arrow.float64() if own else arrow.string() for place, own in enumerate(is_number)}
+    # A copy, since Arrow's reading thread may be the last to let go of it, and must not need Python's lock at exit.
+    own = arrow.allocate_buffer(len(block), arrow.system_memory_pool())
+    memoryview(own).cast("B")[:] = block
     try:
         return csv.read_csv(
-            arrow.BufferReader(block),
+            arrow.BufferReader(own),
             csv.ReadOptions(use_threads=False, block_size=len(block) + 1, column_names=list(kinds)),
             csv.ParseOptions(delimiter=separator, quote_char=b'"' in block and '"'),
             csv.ConvertOptions(check_utf8=False, column_types=kinds, null_values=missing),

@@ -15,7 +15,7 @@ from desc3d_plugins.formats._lines import encoded, map_in_order, number_rows, op
 
 _HEADER = 84
 _TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
-_VERTEX = re.compile(rb"^[ \t]*vertex[ \t]+(.*\n)", re.MULTILINE | re.IGNORECASE)
+_VERTEX = re.compile(rb"vertex[ \t]+([-+.\dn]\S*[ \t]+\S+[ \t]+\S+)", re.IGNORECASE)
 _BETWEEN = [" ", " ", "\nouter loop\nvertex ", *[" ", " ", "\nvertex "] * 2, " ", " "]
 
 
@@ -73,7 +73,7 @@ def _triangles(points: Points, faces: Indices) -> tuple[Points, Points]:
 
 def _read_text(path: Path) -> Points:
     def vertices(block: str) -> Points:
-        rows = number_rows(b"".join(_VERTEX.findall(encoded(block))))
+        rows = number_rows(b"\n".join([*_VERTEX.findall(encoded(block)), b""]))
         return rows if len(rows) else np.empty((0, 3))
 
     with open_text(path) as file:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pye57 import libe57
 
-from desc3d.files import WKT, Fields, as_wkt, blocks, bounds, colours, columns_of, georeferenced, unit_scaling
+from desc3d.files import WKT, Fields, as_wkt, blocks, bounds, colours, columns_of, fits, georeferenced, unit_scaling
 from desc3d.geometry import Cloud
 from desc3d_plugins.formats._common import header_names
 from desc3d_plugins.formats.e57.records import CHUNK, NAMES, buffers
@@ -25,7 +25,7 @@ _EXTENSIONS = {
 
 
 def write(path: Path, cloud: Cloud) -> None:
-    """One scan, in float64, whose pose is the viewpoint. It is in its coordinate system's units, or else in metres."""
+    """One scan with every digit, whose pose is the viewpoint: in its coordinate system's units, or else in metres."""
     wkt = as_wkt(cloud.header.crs) or ""
     has_units = georeferenced({WKT: wkt.encode()}).unit
     factors = np.ones(3) if has_units else unit_scaling(cloud.header, 1.0).diagonal()[:3]
@@ -33,6 +33,7 @@ def write(path: Path, cloud: Cloud) -> None:
     ours, known = columns_of(cloud) | colours(cloud.fields), NAMES | {name: name for name in _STANDARD}
     names = [known.get(name, f"desc3d:{'_' * name[0].isdigit()}{name}") for name in header_names(ours)]
     columns = dict(zip(names, (own.view(np.uint8) if own.dtype == bool else own for own in ours.values()), strict=True))
+    is_single = not origin.any() and np.all(factors == 1) and fits(cloud.points, np.float32)
     low, high = ((own - origin) * factors for own in bounds(cloud.points))
     extremes = {
         f"{axis}{end}": own[n] for n, axis in enumerate("xyz") for end, own in (("Minimum", low), ("Maximum", high))
@@ -44,7 +45,8 @@ def write(path: Path, cloud: Cloud) -> None:
     with closing(libe57.ImageFile(str(path), "w")) as image:
         root = _root(image, wkt)
         scan = _structure(image, {"guid": _guid(), "pose": pose, "cartesianBounds": extremes} | _limits(columns))
-        prototype = _structure(image, {name: _node(image, own) for name, own in columns.items()})
+        narrow = {name: own[:0].astype(np.float32) for name, own in list(columns.items())[:3] if is_single}
+        prototype = _structure(image, {name: _node(image, own) for name, own in (columns | narrow).items()})
         vector = libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True))
         scan.set("points", vector)
         root["data3D"].append(scan)

@@ -1,9 +1,13 @@
-"""LAS files with coordinate systems, made without the code under test."""
+"""The suffixes that can be written, and LAS files that are made without the code under test."""
 
 import laspy
 import numpy as np
 import pyproj
 
+from desc3d import registry
+
+_WRITERS = [entry for entry, own in registry.loadable("format") if own.writes() and not own.absent()]
+WRITABLE = [suffix for entry in _WRITERS for suffix in entry.suffixes]
 US_FOOT = 1200 / 3937
 ORIGIN = np.array([494_116.0, 4_877_428.0, 120.0])
 # A Lambert projection in feet that has no EPSG code.

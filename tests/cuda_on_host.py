@@ -79,6 +79,7 @@ class OnHost:
         llvm.add_symbol("numba_attempt_nocopy_reshape", _helperlib.c_helpers["attempt_nocopy_reshape"])
         self.engine = llvm.create_mcjit_compiler(whole, llvm.Target.from_default_triple().create_target_machine(opt=0))
         self.engine.finalize_object()
+        self.engine.detach()  # if freed, its unwind tables would dangle, and crash the next C++ exception
         self.call = ctypes.CFUNCTYPE(None)(self.engine.get_function_address("call"))
 
     def __call__(self, blocks, threads, words, warp):

@@ -26,6 +26,8 @@ from desc3d.progress import progress_bar
 from desc3d.training import loop
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
+from desc3d_plugins.datasets.simulated.parts import Parts
+from desc3d_plugins.datasets.simulated.sites import Sites
 from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
@@ -165,12 +167,13 @@ def test_the_verifier_learns_odds_that_more_support_never_lowers():
     assert (np.diff(odds, axis=0) >= 0).all() and np.median(odds[1]) < 0 < np.median(odds[3])
 
 
-@pytest.mark.parametrize("kind", ["room", "object", "street", "wood", "hall"])
-def test_the_poses_of_worlds_are_true(kind):
-    scene = Worlds(Worlds.Config(kinds=[kind]))[0]
-    source, target = scene.cloud(1).points, scene.cloud(0).points
-    distances = KDTree(target).query(move(source[::10], scene.pairs[0].pose))[0]
-    assert np.quantile(distances, 0.1) < 0.01 * np.linalg.norm(target.std(0))
+@pytest.mark.parametrize(("dataset", "kind"), [(each, kind) for each in (Worlds, Sites, Parts) for kind in each.makers])
+def test_the_poses_of_simulated_pairs_are_true(dataset, kind):
+    scene = dataset(dataset.Config(kinds=[kind]))[0]
+    source, tree = scene.cloud(1).points, KDTree(scene.cloud(0).points)
+    spacing = np.median(tree.query(tree.data[::10], 2)[0][:, 1])
+    for pair in scene.pairs:
+        assert np.quantile(tree.query(move(source[::3], pair.pose))[0], 0.05) < 1.5 * spacing
 
 
 def test_training_fits_the_verifier_and_stores_it(tmp_path, monkeypatch, room):

@@ -31,7 +31,8 @@ def rows(room):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("ransac", "solver"), ("consensus", "solver"), ("unrefined", "refiner"), ("margin", "verifier")]
+    ("name", "kind"),
+    [("ransac", "solver"), ("consensus", "solver"), ("unrefined", "refiner"), ("inlier-margin", "verifier")],
 )
 def test_swapping_one_step_keeps_the_others_and_their_weights(name, kind, room, tmp_path):
     default = desc3d.compose()
@@ -53,7 +54,7 @@ def test_a_solver_that_only_solves_serves_either_verifier(room):
             return max(poses, key=lambda pose: np.sum(matches.residuals(pose) < tolerance))
 
     registry.add("triples", Triples)
-    for pipeline in "default+triples", "default+triples+margin":
+    for pipeline in "default+triples", "default+triples+inlier-margin":
         result = desc3d.register(*room[:2], pipeline, keypoints=2000)
         assert result.success and degrees_off(result, room) < 1
 
@@ -107,7 +108,7 @@ def test_correspondences_need_no_weights_if_the_verifier_reads_no_descriptors(ro
         desc3d.register(*room[:2], "points+pointnet")
 
 
-@pytest.mark.parametrize("pipeline", ["default", "default+margin"])
+@pytest.mark.parametrize("pipeline", ["default", "default+inlier-margin"])
 def test_correspondences_that_agree_on_a_wrong_pose_are_no_success(room, pipeline):
     wrong = make_pose(random_rotation(np.random.default_rng(0)))
     wrong[:3, 3] = room[1].mean(0) - move(room[0].mean(0), wrong)

@@ -146,7 +146,7 @@ def test_cropping_cuts_scans_and_keeps_their_pairs_true():
         spec = spec.model_copy(update={"train": spec.train.model_copy(update={"crop": crop})})
         example = make_example(scene, spec, Needs.PAIRS, np.random.default_rng(1))
         assert (len(example.scans[0].points) < len(scene.cloud(1))) == bool(crop)
-        assert abs(pdist(example.places[0][:50]) - pdist(example.places[1][:50])).mean() < 0.15
+        assert abs(pdist(example.positions[0][:50]) - pdist(example.positions[1][:50])).mean() < 0.15
 
 
 def test_validation_scans_are_held_out(tmp_path):

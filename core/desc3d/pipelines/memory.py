@@ -52,7 +52,7 @@ class _Unfilled(TorchFunctionMode):
     """Leaves out initialisers. On the `meta` device some import torch's compiler, which takes a second."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in ("normal_", "kaiming_normal_", "mul_", "__imul__"):
+        if getattr(func, "__name__", "").endswith(("normal_", "uniform_", "mul_", "__imul__")):
             return args[0] if args else kwargs["tensor"]
         return func(*args, **(kwargs or {}))
 

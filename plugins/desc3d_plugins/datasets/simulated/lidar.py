@@ -6,7 +6,9 @@ import numpy as np
 
 from desc3d.geometry import Points, inverse, make_pose, move, voxel_centroids
 from desc3d_plugins.datasets.simulated.depth_camera import Waves
+from desc3d_plugins.datasets.simulated.rooms import at
 from desc3d_plugins.datasets.simulated.solids import Solids, about
+from desc3d_plugins.datasets.simulated.views import View
 
 _SECTORS = 6
 # From a camera's axes (right, down, ahead) to the scanner's (ahead, left, up).
@@ -40,3 +42,14 @@ class Lidar:
             points[soft > 0] += 0.022 * soft[soft > 0, None] * crumple(points[soft > 0])
             seen.append(points)
         return voxel_centroids(move(np.concatenate(seen), inverse(pose)), self.voxel)[0]
+
+
+def scans_from(solids: Solids, lidar: Lidar, positions: Points, crumple: Waves, rng: np.random.Generator) -> list[View]:
+    """From each of the (P, 3) positions, nearly level and at a random heading."""
+    poses = [at(x, y, z, rng.uniform(0, 2 * np.pi)) @ make_pose(about(0, rng.normal(0, 0.02))) for x, y, z in positions]
+    return [(lidar.scan(solids, crumple, pose, rng), pose) for pose in poses]
+
+
+def spinning(rng: np.random.Generator, reach: float, voxel: float) -> Lidar:
+    rings, lowest, highest = int(rng.choice([16, 32, 32, 64, 64, 64])), rng.uniform(-30, -15), rng.uniform(2, 22)
+    return Lidar(rings, 1200, lowest, highest, reach, rng.uniform(0.005, 0.03), voxel)

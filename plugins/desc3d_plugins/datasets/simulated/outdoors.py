@@ -1,21 +1,24 @@
-"""Procedural streets and woods, in metres, with z up. A street runs along x."""
+"""Procedural streets, woods and towns, in metres, with z up. A street runs along x."""
 
 import numpy as np
 
 from desc3d.geometry import Points, random_rotation
+from desc3d_plugins.datasets.simulated.depth_camera import Waves
 from desc3d_plugins.datasets.simulated.rooms import at
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids, about
 
 _LENGTH = 150
+_WORLD = np.eye(4)
 
 
 class Outdoors:
-    """Flat ground, to which `street` or `wood` adds its solids."""
+    """Flat ground, to which `street`, `wood`, `forest` or `town` adds its solids."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
+    def __init__(self, rng: np.random.Generator, ground: bool = True) -> None:
         self.rng, self.draw, self.solids = rng, rng.uniform, Solids()
         self.add = self.solids.add
-        self.add(BOX, np.eye(4), (0, 0, -0.5), (400, 400, 1), soft=self.draw(0, 1.5))
+        if ground:
+            self.add(BOX, _WORLD, (0, 0, -0.5), (400, 400, 1), soft=self.draw(0, 1.5))
 
     def street(self) -> Solids:
         half_width, green = self.draw(4, 10), self.draw(0.1, 1)
@@ -48,6 +51,32 @@ class Outdoors:
             x, y = self.rng.normal(0, 11, 2)
             pieces[self.rng.integers(len(pieces))](at(x, y, 0, self.draw(0, 2 * np.pi)))
         return self.solids
+
+    def forest(self, side: float) -> Solids:
+        """A square of this side about the origin: stands of conifers or broadleaves, with clearings."""
+        gap, tallest, conifers, porous = self.draw([3, 8, -0.3, 0.4], [8, 32, 1.3, 3])
+        stands, cover = Waves(self.rng, 15, 120), self.draw(-0.2, 2)
+        places = np.c_[self.draw(-side / 2, side / 2, (int((side / gap) ** 2), 2)), np.zeros(int((side / gap) ** 2))]
+        for (x, y, _), (density, age, _) in zip(places, stands(places), strict=True):
+            if density < cover:
+                height = tallest * np.clip(0.7 + 0.2 * age + self.rng.normal(0, 0.17), 0.1, 1.2)
+                self._crown(x, y, height, gap * self.draw(0.6, 1.5), self.draw() < conifers, porous)
+        return self.solids
+
+    def town(self, side: float) -> Solids:
+        """A square of this side about the origin, of parallel streets."""
+        block = self.draw(45, 80)
+        for y in np.arange(-side / 2, side / 2, block):
+            for x in np.arange(-side / 2, side / 2, _LENGTH) + _LENGTH / 2:
+                self.solids.include(Outdoors(self.rng, ground=False).street(), at(x, y, 0, self.rng.normal(0, 0.1)))
+        return self.solids
+
+    def _crown(self, x: float, y: float, height: float, width: float, conifer: bool, porous: float) -> None:
+        """As it looks from the air: a cone of three tiers, or two lobes."""
+        tiers = ((0.45, 1.0), (0.62, 0.62), (0.8, 0.3)) if conifer else ((0.65, 1.2), (0.8, 0.7))
+        for level, share in tiers:
+            centre = *self.rng.normal((x, y), 0.03 * width if conifer else 0.2 * width), level * height
+            self.add(ELLIPSOID, _WORLD, centre, (share * width, share * width, 0.4 * height), porous=porous)
 
     def _along(self, least: float, most: float) -> Points:
         positions = np.cumsum(self.draw(least, most, int(_LENGTH / least))) - _LENGTH / 2

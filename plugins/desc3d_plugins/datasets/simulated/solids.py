@@ -1,7 +1,7 @@
 """Scenes made of boxes, ellipsoids and cylinders, their surfaces, and the depth images that a camera takes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -53,6 +53,23 @@ class Solids:
         self.maps.append(pose @ make_pose(linear, np.asarray(centre)))
         self.softness.append(soft)
         self.porosity.append(porous)
+
+    def include(self, other: "Solids", pose: Points) -> None:
+        """A copy of the other's solids, under a pose."""
+        self.kinds += other.kinds
+        self.maps += [pose @ each for each in other.maps]
+        self.softness += other.softness
+        self.porosity += other.porosity
+
+    def disturbed(self, places: Points, reach: float, rng: np.random.Generator) -> "Solids":
+        """A copy in which what is small and stands within `reach` of each of the (P, 3) places has been pushed aside."""
+        maps = np.array(self.maps)
+        small = np.linalg.norm(maps[:, :3, :3], axis=1).max(1) < 1.5 * reach
+        for place in places:
+            near = small & (np.linalg.norm((maps[:, :3, 3] - place)[:, :2], axis=1) < reach)
+            turn, shift = about(2, rng.normal(0, 0.5)), rng.normal(0, [reach / 2, reach / 2, 0])
+            maps[near] = make_pose(turn, place + shift - turn @ place) @ maps[near]
+        return replace(self, maps=list(maps))
 
     def cast(self, camera: Points, xs: Points, ys: Points, bend: Points | None = None) -> tuple[Points, Indices]:
         """Depth (inf for a miss) and solid at each pixel, whose ray is (xs[column], ys[row] * bend[column], 1).

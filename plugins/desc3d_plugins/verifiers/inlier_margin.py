@@ -18,7 +18,7 @@ _LEAST_OVERLAP = 0.25
 _OVERLAP_IN_PLACE = 0.75
 
 
-class Margin(Verifier):
+class InlierMargin(Verifier):
     """A pose is trusted if far more separate places support it than the best different pose. It needs no training.
 
     The confidence is a cautious score, not a probability.

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 import desc3d
 from desc3d.datasets import open_dataset
+from desc3d.evaluation.metrics import pose_is_right
 from desc3d.geometry import inverse, make_pose, move, pick_radius, pose_error, random_rotation
 
 MIRROR = np.diag([-1.0, 1, 1, 1])
@@ -45,16 +46,16 @@ def near(truth, points, degrees, distance, pose):
 
 
 def labelled(dataset, low=0.0, high=1.0, every=1):
-    """Right is within 5 degrees and a support radius, as the RMS over the source."""
+    """Right is as for `desc evaluate`."""
     for scene in (dataset[index] for index in range(len(dataset))):
         for pair in [pair for pair in scene.pairs if low <= (pair.overlap or 0) < high][::every]:
             source, target = scene.cloud(pair.source), scene.cloud(pair.target)
-            test = partial(near, pair.pose, source.points, 5, pick_radius([source, target]))
+            test = partial(pose_is_right, pair=pair, source=source.points)
             yield Case(f"{scene.name} {pair.source} {pair.target}", source, target, test)
 
 
 def generated(name, count):
-    """Training holds out every scene whose number ends in 9."""
+    """Scenes whose number ends in 9, which the stages are not trained on."""
     dataset = open_dataset(name)
     for scene in (dataset[9 + 10 * number] for number in range(count)):
         source, target = scene.cloud(1), scene.cloud(0)

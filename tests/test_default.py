@@ -10,6 +10,7 @@ from conftest import write_ply
 from desc3d.datasets import open_dataset
 from desc3d.geometry import (
     Patches,
+    Refinement,
     Scan,
     clearance,
     coarse_surface,
@@ -21,9 +22,10 @@ from desc3d.geometry import (
     sorted_cells,
 )
 from desc3d.geometry.surface import make_surface, nearest, with_normals
-from desc3d.interfaces import Matches
+from desc3d.interfaces import Level, Matches, Verification
 from desc3d.progress import progress_bar
-from desc3d.training import loop
+from desc3d.registration.focus import focused
+from desc3d.training import loop, verifier_fit
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
 from desc3d_plugins.datasets.simulated.parts import Parts
@@ -31,7 +33,8 @@ from desc3d_plugins.datasets.simulated.sites import Sites
 from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
-from desc3d_plugins.verifiers.learned.network import SIZE, Network, TrainingSample
+from desc3d_plugins.verifiers.learned import network
+from desc3d_plugins.verifiers.learned.network import SIZE, Network
 
 
 def naive_cylinder(offsets, azimuths, rings, heights):
@@ -159,11 +162,11 @@ def test_free_space_lies_between_the_sensor_and_the_scan():
 
 
 def test_the_verifier_learns_odds_that_more_support_never_lowers():
-    rng, network = np.random.default_rng(0), Network()
+    rng, fitted = np.random.default_rng(0), Network()
     lists = rng.normal(size=(300, 5, SIZE))
-    network.fit([TrainingSample(each, (each[:, 0] == each[:, 0].max()) & (each[:, 0] > 1)) for each in lists], 0)
+    fitted.fit([{"features": x, "right": (x[:, 0] == x[:, 0].max()) & (x[:, 0] > 1)} for x in lists], 0)
     probes = rng.normal(size=(50, SIZE))
-    odds = np.array([network.log_odds(np.c_[np.full(50, support), probes[:, 1:]]) for support in (-1, 0, 1, 2.5, 100)])
+    odds = np.array([fitted.log_odds(np.c_[np.full(50, support), probes[:, 1:]]) for support in (-1, 0, 1, 2.5, 100)])
     assert (np.diff(odds, axis=0) >= 0).all() and np.median(odds[1]) < 0 < np.median(odds[3])
 
 
@@ -186,6 +189,54 @@ def test_training_fits_the_verifier_and_stores_it(tmp_path, monkeypatch, room):
     assert not desc3d.compose(spec).verifier.fitted
     assert desc3d.train(spec, tmp_path / "model.safetensors").verifier.fitted
     assert desc3d.register(*room[:2], tmp_path / "model.safetensors").matches < 1000
+
+
+def test_an_interrupted_fit_of_the_verifier_resumes_to_the_same_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
+    monkeypatch.setattr(verifier_fit, "_PAIRS_A_FILE", 2)
+    monkeypatch.setattr(network, "_STEPS", 5)
+    spec = {
+        "stages": ["axis", "cylinder", {"circular": {"width": 8, "size": 8}}, "maxmean", "embedding"],
+        "solver": {"cascade": {"steps": [{"voxel": 0.5}]}},
+        "train": {"steps": 1, "batch": 8, "sources": 1, "solver_pairs": 4, "verifier_data": ["parts"]},
+    }
+    desc3d.train(spec, tmp_path / "unbroken.safetensors", "shapes")
+    sampled, samples_of = [], verifier_fit._samples_of
+
+    def interrupted(pipeline, datasets, index):
+        sampled.append(index)
+        if len(sampled) == 3:
+            raise OSError("interrupted")
+        return samples_of(pipeline, datasets, index)
+
+    monkeypatch.setattr(verifier_fit, "_samples_of", interrupted)
+    with pytest.raises(OSError, match="interrupted"):
+        desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes")
+    assert desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes").verifier.fitted
+    assert sampled.count(0) == sampled.count(1) == 1 and not list(tmp_path.glob("*.run/*.safetensors"))
+    assert (tmp_path / "resumed.safetensors").read_bytes() == (tmp_path / "unbroken.safetensors").read_bytes()
+
+
+def test_a_verifier_that_was_fitted_to_fewer_features_keeps_its_odds():
+    rng, wide = torch.Generator().manual_seed(0), Network()
+    old = {"statistics": torch.tensor([-9, 9, 0.5, 2.0])[:, None].repeat(1, 32)}
+    old |= {"first": torch.randn(4, 33, 17, generator=rng), "last": torch.rand(4, 16, 1, generator=rng)}
+    wide.load_state_dict(dict(old))
+    features = np.random.default_rng(0).normal(size=(5, SIZE))
+    sums = np.c_[(features[:, :32] - 0.5) / 2, np.ones(5)] @ old["first"].numpy()
+    expected = (sums[..., :1] + np.tanh(sums[..., 1:]) @ old["last"].numpy()).mean(0)[:, 0]
+    np.testing.assert_allclose(wide.log_odds(features), expected, atol=1e-5)
+
+
+def test_a_large_scan_is_described_only_around_the_likeliest_poses():
+    rng = np.random.default_rng(0)
+    small, large = rng.uniform(-1, 1, (500, 3)), rng.uniform(-5, 5, (50_000, 3))
+    poses = np.array([make_pose(None, place) for place in rng.uniform(-4, 4, (64, 3))])
+    earlier = Verification(None, Refinement(poses, None, None), np.arange(64) / 64)
+    kept = focused(Level(small, large), earlier).target
+    assert 4000 <= len(kept) < 5000 and KDTree(kept).query(move(0.5 * small, poses[-1]))[0].max() < 0.4
+    backwards = Verification(None, Refinement(np.linalg.inv(poses), None, None), earlier.confidences)
+    np.testing.assert_array_equal(focused(Level(large, small), backwards).source, kept)
 
 
 def test_the_usual_settings_fit_a_verifier_and_a_shorter_run_says_that_it_did_not(desc):

@@ -56,6 +56,15 @@ def register(
             " from 0 and not counting points that are dropped as not finite; or six of coordinates."
         ),
     ] = None,
+    accept: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="For a pair whose result you have checked: take this pose though it is no success."
+            " 0 is the best guess, and 1 the first alternative.",
+        ),
+    ] = None,
 ) -> None:
     """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, or a folder, the first."""
     from desc3d.files import check_writable
@@ -63,8 +72,8 @@ def register(
     is_pair, poses = len(scans) == 2 and not any(path.is_dir() for path in scans), pose or []
     if len(scans) == 1 and scans[0].is_file():
         raise InputError(f"Name a second scan to align {scans[0]} with, or a folder of scans.")
-    if correspondences and not is_pair:
-        raise InputError("--correspondences is for a pair of scans.")
+    if not is_pair and (correspondences or accept is not None):
+        raise InputError(f"{'--correspondences' if correspondences else '--accept'} is for a pair of scans.")
     if len(columns or ()) > 1 + is_pair:
         raise InputError("Give --columns once for all tables or, for a pair, once for each scan.")
     named = [None if each == "auto" else each for each in columns or ["auto"]]
@@ -80,6 +89,7 @@ def register(
             check_writable(out, clouds[0])
         matches = _correspondences(correspondences, clouds) if correspondences else None
         result = desc3d.register(clouds[0], clouds[1], *options, correspondences=matches)
+        result = result if accept is None else result.accepted(accept)
         show_registration(result, as_json)
     else:
         if out:
@@ -92,6 +102,8 @@ def register(
     )
     if (out or poses) and not trusted:
         note(f"So {' and '.join(map(str, filter(None, [out, *poses])))} will not be written.")
+        if isinstance(result, desc3d.Registration) and result.matched is not None:
+            note("If --report shows that the pose is right, --accept 0 writes it.")
     for path in poses if trusted else ():
         desc3d.write_poses(path, result, names, force)
     if report:
@@ -158,13 +170,26 @@ def _correspondences(path: Path, clouds: Sequence["Cloud"]) -> Any:
 
 def show_registration(result: "Registration", as_json: bool = False) -> None:
     _print(result, as_json)
-    outcome = "Aligned" if result.success else f"Not trustworthy ({result.reason})"
+    outcome = result.status.capitalize() if result.success else f"Not trustworthy ({result.reason})"
     note(
         f"{outcome}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
         f" overlap {result.overlap:.0%}, radius {result.radius:g}.{_unit_note(result)}"
     )
-    if not result.success and not result.inliers:
+    for number, other in enumerate(result.alternatives, 1):
+        note(f"Alternative {number} (--accept {number}): overlap {other.overlap:.0%}, {_apart(other, result)}.")
+    if not result.success and not result.inliers and result.status not in ("mirrored", "scale"):
         note("Check that both scans, and any --radius, are in one unit.")
+
+
+def _apart(other: "Registration", best: "Registration") -> str:
+    import numpy as np
+
+    from desc3d.geometry import pose_error
+
+    assert best.matched is not None
+    distance = pose_error(other.transform, best.transform, best.matched[:, 0].mean(0))[1]
+    change = other.transform @ np.linalg.inv(best.transform)  # rigid, also where the transforms convert units
+    return f"{pose_error(change, np.eye(4), np.zeros(3))[0]:.0f} degrees and {distance:.3g} from the best guess"
 
 
 def _show_assembly(result: "Assembly", as_json: bool) -> None:

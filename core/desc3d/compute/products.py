@@ -23,7 +23,7 @@ def _has_onednn() -> bool:
 
 def takes_cpu_path(tensor: Tensor) -> bool:
     """Whether to use kernels, tiles and oneDNN on it. A graph that is being traced must hold plain operators."""
-    return tensor.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    return tensor.is_cpu and not (torch.compiler.is_compiling() or cast(Any, torch.jit).is_tracing())
 
 
 def large_empty(like: Tensor, *shape: int) -> Tensor:

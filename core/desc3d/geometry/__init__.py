@@ -8,13 +8,14 @@ from desc3d.geometry.free_space import NO_RANGE_IMAGE, RangeImage, clearance, fr
 from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
 from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.overlap import denoised_eigenvalue, overlap_of
+from desc3d.geometry.overlap import denoised_eigenvalue, overlap_of, relief_correlation
 from desc3d.geometry.poses import (
     distinct_poses,
     fit_pose,
     inverse,
     make_pose,
     move,
+    pose_distances,
     pose_error,
     poses_from_moments,
     random_rotation,
@@ -93,10 +94,12 @@ __all__ = [
     "pair_radius",
     "pick_radius",
     "point_to_plane_icp",
+    "pose_distances",
     "pose_error",
     "poses_from_moments",
     "random_rotation",
     "range_image",
+    "relief_correlation",
     "representatives",
     "rotated",
     "row_of",

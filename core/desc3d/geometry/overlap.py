@@ -1,6 +1,7 @@
 """Where a pose makes two scans overlap, and how well that constrains it. Lengths are in support radii."""
 
 import numpy as np
+from scipy.linalg import eigvalsh
 
 from desc3d.compute import kernel
 from desc3d.geometry.arrays import Indices, Points
@@ -12,6 +13,8 @@ from desc3d.geometry.vectors import add, dot, row_of, transformed
 
 _PROBES = 1500
 _CHANCE = 0.5
+# Slopes of less than the root of this are no relief, even if two scans agree on them.
+_LEAST_RELIEF = 2e-4
 # How near a point must be to lie on a scan's fine surface.
 _ON_SURFACE = 0.1
 
@@ -55,13 +58,31 @@ def information_matrix(levers: Points, own: Points, other: Points) -> Points:
 
 def denoised_eigenvalue(source: Scan, target: Scan, pose: Points) -> float:
     """As ICP's smallest Hessian eigenvalue, but from the `information_matrix`, which noise does not inflate."""
-    levers, own, other = overlapping(source, target, pose)
+    levers, own, other = _normalised_overlap(source, target, pose)
     if len(levers) < 6:
         return 0.0
-    levers -= levers.mean(0)
-    levers /= np.sqrt(np.square(levers).sum(1).mean())
     # The fewer the points, the more of the product is chance.
     return (float(np.linalg.eigvalsh(information_matrix(levers, own, other))[0]) - _CHANCE) / len(levers)
+
+
+def relief_correlation(source: Scan, target: Scan, pose: Points) -> float:
+    """How far the two scans agree on what resists the least resisted motion: about 0 if that is only their noise.
+
+    Gentle terrain has small Hessian eigenvalues, as a noisy plane does, but a correlation near 1.
+    """
+    levers, own, other = _normalised_overlap(source, target, pose)
+    if len(levers) < 6:
+        return 0.0
+    total = (information_matrix(levers, own, own) + information_matrix(levers, other, other)) / 2
+    floor = (_CHANCE + _LEAST_RELIEF * len(levers)) * np.eye(6)
+    return float(eigvalsh(information_matrix(levers, own, other), total + floor)[0])
+
+
+def _normalised_overlap(source: Scan, target: Scan, pose: Points) -> tuple[Points, Points, Points]:
+    """As `overlapping`, about the points' centroid and in units of their RMS radius."""
+    levers, own, other = overlapping(source, target, pose)
+    levers -= levers.sum(0) / max(len(levers), 1)
+    return levers / np.sqrt(np.square(levers).sum() / max(len(levers), 1) + 1e-30), own, other
 
 
 @kernel

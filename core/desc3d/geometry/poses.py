@@ -74,10 +74,19 @@ def pose_error(estimate: Points, truth: Points, at: Points) -> tuple[float, floa
 
 def distinct_poses(poses: Points, points: Points, distance: float) -> Indices:
     """The rows of those (H, 4, 4) poses that put the points, on average, this far from where any earlier one does."""
+    return _far_from_earlier(_embedded(poses, points), distance)
+
+
+def pose_distances(poses: Points, pose: Points, points: Points) -> Points:
+    """(H,): about how far from each other each of the (H, 4, 4) poses and the one pose put the points."""
+    embedded = _embedded(np.concatenate([poses, pose[None]]), points)
+    return np.asarray(np.linalg.norm(embedded[:-1] - embedded[-1], axis=1))
+
+
+def _embedded(poses: Points, points: Points) -> Points:
     centre = np.median(points[:: len(points) // 200 + 1], axis=0)
     extent = np.median(np.linalg.norm(points[:: len(points) // 200 + 1] - centre, axis=1)) / math.sqrt(3)
-    embedded = np.hstack([poses[:, :3] @ np.append(centre, 1), extent * poses[:, :3, :3].reshape(-1, 9)])
-    return _far_from_earlier(embedded, distance)
+    return np.hstack([poses[:, :3] @ np.append(centre, 1), extent * poses[:, :3, :3].reshape(-1, 9)])
 
 
 @kernel

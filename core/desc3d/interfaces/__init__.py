@@ -13,7 +13,7 @@ from desc3d.interfaces.problem import SAME_POSE, SUCCESS, Problem, Status, Verif
 from desc3d.interfaces.refiners import Refiner
 from desc3d.interfaces.solvers import Solver
 from desc3d.interfaces.stages import Decoder, Encoder, Head, Loss, Pooler, Representation
-from desc3d.interfaces.verifiers import LearnedVerifier, Verifier
+from desc3d.interfaces.verifiers import LearnedVerifier, TrainingSample, Verifier
 
 __all__ = [
     "SAME_POSE",
@@ -55,6 +55,7 @@ __all__ = [
     "Solver",
     "Stage",
     "Status",
+    "TrainingSample",
     "Verification",
     "Verifier",
     "Wiring",

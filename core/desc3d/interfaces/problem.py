@@ -10,7 +10,7 @@ import numpy as np
 from desc3d.geometry import Points, Refinement, Scan
 from desc3d.interfaces.correspondences import FeaturePair, Matches
 
-# The confidence from which a pose is a success.
+# The confidence from which a pose is more likely right than not, and a success unless the verifier asks for more.
 SUCCESS = 0.5
 # Poses that put a scan nearer than this to each other, in support radii, are one candidate.
 SAME_POSE = 0.4
@@ -24,6 +24,9 @@ class Status(StrEnum):
     NO_OVERLAP = "no-overlap"
     AMBIGUOUS = "ambiguous"
     DEGENERATE = "degenerate"
+    MIRRORED = "mirrored"
+    SCALE = "scale"
+    ACCEPTED = "accepted"  # by the user, and never by a verifier
 
     @property
     def reason(self) -> str:
@@ -33,10 +36,15 @@ class Status(StrEnum):
 
 _REASONS = {
     Status.ALIGNED: "",
-    Status.UNCERTAIN: "too little evidence supports the pose",
-    Status.NO_OVERLAP: "no overlap was found",
-    Status.AMBIGUOUS: "ambiguous: another pose fits nearly as well",
-    Status.DEGENERATE: "the surfaces are free to slide",
+    Status.ACCEPTED: "",
+    Status.UNCERTAIN: "too little evidence supports the pose; check it in a report, or use scans that share more",
+    Status.NO_OVERLAP: "no overlap was found; check that the scans show the same place, or add a scan between them",
+    Status.AMBIGUOUS: "ambiguous: another pose fits nearly as well; choose among the alternatives, or scan something"
+    " that does not repeat",
+    Status.DEGENERATE: "the shared surfaces are free to slide; include a corner or an object that both scans show",
+    Status.MIRRORED: "one scan is a mirror image of the other, so no rigid pose fits; check the order and the signs of"
+    " its axes, and negate one of them",
+    Status.SCALE: "the scans differ in scale; bring them to one unit",
 }
 
 
@@ -70,7 +78,7 @@ class Verification:
 
     `status` is what speaks most against the best one, and is reported if that is no success; `reason` may put it in
     other words. `ceiling` caps the confidence for a cause that no finer level removes, such as symmetry. `state` is the
-    verifier's own, for the next level.
+    verifier's own, for the next level. `alternatives` are the rows of other candidates that fit too, best first.
     """
 
     problem: Problem
@@ -80,6 +88,7 @@ class Verification:
     reason: str = ""
     ceiling: float = 1.0
     state: Any = None
+    alternatives: tuple[int, ...] = ()
 
     @property
     def best(self) -> int:

@@ -2,11 +2,15 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import nn
 
 from desc3d.geometry import Points, Refinement
 from desc3d.interfaces.component import Component
-from desc3d.interfaces.problem import Problem, Verification
+from desc3d.interfaces.problem import SUCCESS, Problem, Verification
+
+# Named arrays, so that it can be stored while a fit is under way.
+TrainingSample = dict[str, np.ndarray]
 
 
 class Verifier(Component):
@@ -19,6 +23,8 @@ class Verifier(Component):
     ranks: ClassVar[bool] = False
     # Whether it needs `problem.features` even when the caller gives correspondences.
     reads_descriptors: ClassVar[bool] = False
+    # The confidence from which a pose is a success.
+    threshold: float = SUCCESS
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -27,6 +33,10 @@ class Verifier(Component):
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         """There is at least one candidate."""
         raise NotImplementedError
+
+    def conclude(self, verification: Verification) -> Verification:
+        """The last level's outcome, after checks that are too slow for every level, such as a search for rivals."""
+        return verification
 
 
 class LearnedVerifier(Verifier, nn.Module):
@@ -41,11 +51,11 @@ class LearnedVerifier(Verifier, nn.Module):
     def fitted(self) -> bool:
         raise NotImplementedError
 
-    def sample(self, problem: Problem, candidates: Refinement, truth: Points | None) -> tuple[Any, Verification]:
-        """A training sample from a pair whose true pose is known, or is None for unrelated scans; and a stand-in for
-        what `verify` would return, whose confidence decides whether the next level is sampled too.
+    def sample(self, problem: Problem, candidates: Refinement, truths: Points) -> tuple[TrainingSample, Verification]:
+        """A training sample from a pair with (T, 4, 4) right poses, of which unrelated scans have none; and a stand-in
+        for what `verify` would return, whose confidences decide whether and where the next level is sampled.
         """
         raise NotImplementedError
 
-    def fit(self, samples: list[Any], seed: int) -> None:
+    def fit(self, samples: list[TrainingSample], seed: int) -> None:
         raise NotImplementedError

@@ -75,7 +75,8 @@ def _should_use(gpu: str, given: dict[str, Any], is_training: bool) -> bool:
     if not _is_named(given["pipeline"]):
         return False
     detectors = [entry.name for entry in registry.entries("detector")]
-    sources = [each for each in (given["pipeline"], given.get("detector")) if _is_named(each) and each not in detectors]
+    named: tuple[Any, Any] = given["pipeline"], given.get("detector")
+    sources = [each for each in named if _is_named(each) and each not in detectors]
     models = [composed(source) for source in sources]
     if sum(_keypoints(given, model) * bytes_per_keypoint(model.plan) for model in models) < _SMALL_CALL:
         return False

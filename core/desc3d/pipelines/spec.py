@@ -68,6 +68,9 @@ class Training(Settings):
     solver_pairs: float = Field(
         0.05, ge=0, le=100, description="pairs that a learned verifier is fitted on, for each step"
     )
+    verifier_data: list[str] = Field(
+        [], max_length=64, description="the generated datasets that those pairs come from, in place of the training's"
+    )
     validate_every: int = Field(250, ge=1)
     fine_tuning: FineTuning = FineTuning()
     seed: int = Field(0, ge=0, lt=2**63)

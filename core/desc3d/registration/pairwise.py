@@ -9,14 +9,16 @@ from desc3d.errors import InputError
 from desc3d.features import DetectorSource
 from desc3d.files import as_cloud, in_unit, unit_scaling, usable
 from desc3d.files.units import common_unit
-from desc3d.geometry import Cloud, Points, Scan, pair_radius
+from desc3d.geometry import Cloud, Points, Scan
 from desc3d.interfaces import Matches
-from desc3d.pipelines import Device, Pipeline, Source, composed
-from desc3d.pipelines.arguments import checked_rows, choose_radius
+from desc3d.pipelines import Device, Source, composed
+from desc3d.pipelines.arguments import checked_rows
 from desc3d.pipelines.devices import on_best_device
+from desc3d.registration.diagnosis import diagnosed
+from desc3d.registration.downsampling import downsample
 from desc3d.registration.registrar import Registrar
 from desc3d.registration.result import Registration, as_registration, in_own_units
-from desc3d.threads import own_threads, parallel_map
+from desc3d.threads import own_threads
 
 _MOST_CORRESPONDENCES = 1_000_000
 
@@ -64,14 +66,9 @@ def register(
     ours, theirs = downsample(model, in_unit(usable(clouds[0]), unit), in_unit(usable(clouds[1]), unit), radius)
     scalings = [unit_scaling(cloud.header, unit).diagonal()[:3] for cloud in clouds]
     given = None if ends is None else _as_matches(ends * scalings, ours, theirs)
-    result = as_registration(ours, theirs, registrar.register(ours, theirs, given))
+    estimate = diagnosed(registrar, ours, theirs, registrar.register(ours, theirs, given), given)
+    result = as_registration(ours, theirs, estimate)
     return in_own_units(result, clouds[0].header, clouds[1].header, unit)
-
-
-def downsample(pipeline: Pipeline, source: Cloud, target: Cloud, radius: float | str | None = None) -> list[Scan]:
-    """Both clouds as scans of one support radius."""
-    support = pair_radius(source, target) if radius in (None, "auto") else choose_radius(radius, ())
-    return parallel_map(lambda cloud: pipeline.scan(cloud, support), [source, target])
 
 
 def _positions(correspondences: Any, source: Cloud, target: Cloud) -> Points:

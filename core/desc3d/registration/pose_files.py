@@ -32,12 +32,13 @@ def as_matrix(pose: Points) -> str:
 
 
 def as_json(result: Result) -> str:
-    fields = {name: value for name, value in vars(result).items() if name not in ("given", "matched")}
-    return json.dumps(fields | {"success": result.success}, default=_plain) + "\n"
+    return json.dumps(_plain(result) | {"success": result.success}, default=_plain) + "\n"
 
 
 def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else vars(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return {name: field for name, field in vars(value).items() if name not in ("given", "matched")}
 
 
 def _as_log(result: Result, names: Sequence[str]) -> str:
@@ -105,7 +106,10 @@ def write_poses(
     check_pose_files(path, names if many else names[:1], replace, [Path(name) for name in names])
     suffix = path.suffix.lower()
     if isinstance(result, Registration) and not result.success and suffix != ".json":
-        raise InputError(f"{path} could not show that this pose is not trustworthy ({result.reason}). A .json can.")
+        raise InputError(
+            f"{path} could not show that this pose is not trustworthy ({result.reason}). A .json can."
+            " If you have checked the pose, write `result.accepted()`."
+        )
     if suffix in _SUFFIXES:
         text = _as_log(result, names) if suffix == ".log" else (as_json if suffix == ".json" else as_text)(result)
         return write_atomically(path, text.encode(errors="replace"), replace)

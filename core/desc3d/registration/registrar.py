@@ -9,10 +9,9 @@ import numpy as np
 
 from desc3d import registry
 from desc3d.features import DetectorSource, open_detector
-from desc3d.geometry import Points, Refinement, Scan, coarse_surface, distinct_poses
+from desc3d.geometry import Points, Refinement, Scan, coarse_surface, distinct_poses, inverse, overlap_of
 from desc3d.interfaces import (
     SAME_POSE,
-    SUCCESS,
     TOLERANCE,
     FeaturePair,
     LearnedVerifier,
@@ -26,23 +25,31 @@ from desc3d.interfaces import (
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.arguments import KEYPOINTS, check_count, seeded
 from desc3d.registration.extraction import extract
+from desc3d.registration.focus import focused
 
 # A first level with no more keypoints than this is meant for easy pairs.
 _QUICK_KEYPOINTS = 700
 # The points and iterations of coarse refinement: for each of many candidates, for the leading few, and for a lone one.
 _SCREENING, _CONVERGING, _LONE = (300, 6), (700, 15), (800, 20)
 _LEADING = 10
+# Floors and walls alone seldom give unrelated scans this much overlap.
+_WIDE_OVERLAP = 0.5
+_TOO_FEW = "too few keypoints match; check that any radius that you gave suits the scans' unit and spacing"
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A (4, 4) pose between two scans' own units, or None if the solver found none, and the matches behind it."""
+    """A (4, 4) pose between two scans' own units, or None if the solver found none, and the last `problem`.
+
+    `alternatives` are other poses that fit, each with its confidence.
+    """
 
     pose: Points | None
     confidence: float
     status: Status
     reason: str
-    matches: Matches | None
+    problem: Problem | None
+    alternatives: tuple[tuple[Points, float], ...] = ()
 
 
 class Registrar:
@@ -67,9 +74,15 @@ class Registrar:
 
     def register(self, source: Scan, target: Scan, given: Matches | None = None, levels: int | None = None) -> Estimate:
         """Of two downsampled scans, from the caller's `given` matches if any, in at most so many `levels`."""
+        return self.finish(*self.search(source, target, given, levels))
+
+    def search(
+        self, source: Scan, target: Scan, given: Matches | None = None, levels: int | None = None
+    ) -> tuple[Problem | None, Verification | None]:
+        """The last level's problem, and the last outcome if the solver found any pose."""
         problem, verification, rng = None, None, seeded(self.seed)
         for number, level in enumerate(islice(self.detect(source, target, given), levels)):
-            features = self.describe(source, target, level)
+            features = self.describe(source, target, self.focus(level, verification))
             matches = self.match(features, given)
             problem = self._problem(source, target, matches, features, number, verification, rng)
             if len(poses := self.solve(problem)):
@@ -77,7 +90,7 @@ class Registrar:
                 verification = self.verify(problem, candidates)
                 if self._is_decided(verification):
                     break
-        return self.finish(problem, verification)
+        return problem, verification
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
         """Lazily, coarse to fine. The one level is None if no step reads descriptors."""
@@ -85,6 +98,12 @@ class Registrar:
             return [None]
         levels = self.solver.levels(source, target) if self.solver_chooses_keypoints else None
         return self._detected(source, target) if levels is None else levels
+
+    def focus(self, level: Level | None, earlier: Verification | None) -> Level | None:
+        """Denser keypoints seldom find a new place in a large scan. A new scale does, so that level sees all of it."""
+        if level and earlier and earlier.problem.thorough and level.scale == 1 and not level.flipped:
+            return focused(level, earlier)
+        return level
 
     def describe(self, source: Scan, target: Scan, level: Level | None) -> FeaturePair | None:
         return None if level is None else extract(self.pipeline.checked(), source, target, level)
@@ -114,24 +133,28 @@ class Registrar:
         return self.verifier.verify(problem, candidates)
 
     def finish(self, last: Problem | None, verification: Verification | None) -> Estimate:
-        """The winner, refined fully if it is not yet."""
+        """The winner and its alternatives, refined fully if they are not yet, and the verdict."""
         if verification is None:
-            return Estimate(None, 0.0, Status.NO_OVERLAP, "too few keypoints match", last.matches if last else None)
-        problem, poses = verification.problem, verification.candidates.poses[[verification.best]]
+            return Estimate(None, 0.0, Status.NO_OVERLAP, _TOO_FEW, last)
+        found = self.verifier.conclude(verification)
+        problem, poses = found.problem, found.candidates.poses[[found.best, *found.alternatives]]
         if self.verifier.ranks:
             poses = self.refiner.refine(problem.source, problem.target, poses).poses
-        if verification.confidence >= SUCCESS:
-            return Estimate(poses[0], verification.confidence, Status.ALIGNED, "", problem.matches)
-        status = Status.UNCERTAIN if verification.status == Status.ALIGNED else Status(verification.status)
-        return Estimate(
-            poses[0], verification.confidence, status, verification.reason or status.reason, problem.matches
-        )
+        if found.confidence >= self.verifier.threshold:
+            return Estimate(poses[0], found.confidence, Status.ALIGNED, "", problem)
+        status, reason = Status(found.status), found.reason
+        if status == Status.ALIGNED or (status == Status.NO_OVERLAP and _overlaps_widely(problem, poses[0])):
+            status, reason = Status.UNCERTAIN, ""
+        confidences = found.confidences[list(found.alternatives)].clip(max=found.confidence).tolist()
+        alternatives = tuple(zip(poses[1:], confidences, strict=True))
+        return Estimate(poses[0], found.confidence, status, reason or status.reason, problem, alternatives)
 
     def can_use(self, verifier: Verifier) -> bool:
         return not isinstance(verifier, LearnedVerifier) or verifier.fitted
 
     def _is_decided(self, verification: Verification) -> bool:
-        return bool(np.max(verification.confidences) >= (self.solver.enough if self.verifier.ranks else SUCCESS))
+        enough = max(self.solver.enough if self.verifier.ranks else 0, self.verifier.threshold)
+        return bool(np.max(verification.confidences) >= enough)
 
     def _detected(self, source: Scan, target: Scan) -> Iterator[Level]:
         level = Level(source.derived(self, self._keypoints), target.derived(self, self._keypoints))
@@ -157,12 +180,12 @@ class Registrar:
             return self.solver.solve(others, TOLERANCE, rng)
 
         thorough = number > 0 or features is None or features.fewest > _QUICK_KEYPOINTS
-        search = partial(self._search, source, target, rng)
+        search = partial(self._rivals, source, target, rng)
         return Problem(
             source, target, matches, features, thorough, self.solver.most_hypotheses, earlier, rng, solve, search
         )
 
-    def _search(self, source: Scan, target: Scan, rng: np.random.Generator, matches: Matches) -> Refinement:
+    def _rivals(self, source: Scan, target: Scan, rng: np.random.Generator, matches: Matches) -> Refinement:
         quick = replace(self._problem(source, target, matches, None, 0, None, rng), thorough=False)
         poses = self.solver.hypotheses(quick)
         return self._screen(quick, poses) if len(poses) else Refinement(poses, np.empty(0), np.empty((0, 6, 6)))
@@ -174,3 +197,8 @@ class Registrar:
         if problem.thorough:  # the leading ones converge fully, or two of them may be one pose that splits the odds
             candidates = refine(candidates.poses[:_LEADING], *_CONVERGING) + candidates[_LEADING:]
         return candidates[distinct_poses(candidates.poses, coarse_surface(problem.source).points, SAME_POSE)]
+
+
+def _overlaps_widely(problem: Problem, pose: Points) -> bool:
+    shares = overlap_of(problem.source, problem.target, pose), overlap_of(problem.target, problem.source, inverse(pose))
+    return max(shares) > _WIDE_OVERLAP

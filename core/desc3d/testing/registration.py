@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from desc3d import registry
 from desc3d.geometry import Points, Refinement, Scan, make_pose, move
-from desc3d.interfaces import SUCCESS, LearnedVerifier, Problem, Status, Verification
+from desc3d.interfaces import LearnedVerifier, Problem, Status, Verification
 from desc3d.pipelines import Pipeline, compose
 from desc3d.pipelines.samples import landscape
 from desc3d.registration.registrar import Registrar
@@ -85,4 +85,4 @@ def verification(entry: registry.Entry) -> None:
     related, again, unrelated = (registrar.register(*_pair(pipeline, seed)[:2]).confidence for seed in (0, 0, 2))
     require(related == again, "the same seed gives another confidence")
     require(related > unrelated, f"it gives a right pose {related:.2f}, and unrelated scans {unrelated:.2f}")
-    require(unrelated < SUCCESS, f"it trusts a pose between unrelated scans, at {unrelated:.2f}")
+    require(unrelated < pipeline.verifier.threshold, f"it trusts a pose between unrelated scans, at {unrelated:.2f}")

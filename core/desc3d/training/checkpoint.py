@@ -33,6 +33,14 @@ class Run:
         """The best model so far: an ordinary model file."""
         return self.folder / "best.safetensors"
 
+    def verifier_samples(self, first: int) -> Path:
+        return self.folder / f"verifier-{first}.safetensors"
+
+    def discard_state(self) -> None:
+        """Only the log stays."""
+        for path in self.checkpoint, self.best, *self.folder.glob("verifier-*.safetensors"):
+            path.unlink()
+
     def save(self, pipeline: Pipeline, optimiser: Optimiser) -> None:
         parts = {"model": pipeline.state_dict(), "optimiser": optimiser.state()}
         tensors = {f"{part}/{name}": value for part, state in parts.items() for name, value in state.items()}

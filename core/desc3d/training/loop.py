@@ -32,7 +32,7 @@ from desc3d.training.checkpoint import Run
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
 from desc3d.training.sampling import Sampler
-from desc3d.training.verifier_fit import fit_verifier
+from desc3d.training.verifier_fit import fit_verifier, verifier_datasets
 from desc3d.training.wait_policy import WaitPolicy
 
 _CHECKPOINT_SECONDS = 15
@@ -92,6 +92,7 @@ def train(
     if fine_tune and learner.plan.needs == Needs.PAIRS and isinstance(start.verifier, LearnedVerifier):
         with progress_bar(progress) as bar:
             datasets = [Paired(each, start, bar) if each.path else each for each in datasets]
+    for_verifier = verifier_datasets(learner, datasets)
     samplers = [Sampler(learner.plan, datasets, learner.device, held_out, processes.rank) for held_out in (False, True)]
     samplers[0].batch(0)  # unusable data is refused before anything is written
 
@@ -121,7 +122,7 @@ def train(
             run.best_loss = math.inf
             _validate(learner, samplers[1], run)
             processes.wait()
-        _finish(learner, run, datasets, out, force, fine_tune, bar)
+        _finish(learner, run, for_verifier, out, force, fine_tune, bar)
     processes.wait()
     return compose(out, learner.device)
 
@@ -140,7 +141,7 @@ def _finish(
     best, pairs = compose(run.best, learner.device), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
     if not fine_tune and isinstance(best.verifier, LearnedVerifier):
         if pairs >= _FEWEST_VERIFIER_PAIRS:
-            fit_verifier(best, datasets, pairs, bar, run.processes)
+            fit_verifier(best, datasets, pairs, run, bar)
         else:
             bar.console.print(
                 f"The verifier '{best.plan.verifier.name}' stays unfitted, and the default one stands in: steps times"
@@ -149,8 +150,7 @@ def _finish(
     run.processes.wait()
     if run.processes.is_rank_0:
         best.save(out, force)
-        run.checkpoint.unlink()
-        run.best.unlink()
+        run.discard_state()
 
 
 def with_settings(

@@ -2,123 +2,93 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from typing import Any
+from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import torch
 from rich.progress import Progress
-from scipy.spatial import KDTree
 
-from desc3d.compute import ProcessGroup
-from desc3d.geometry import Cloud, Points, Refinement, inverse, make_pose, pick_radius, random_rotation
-from desc3d.interfaces import Dataset, LearnedVerifier, Problem, Verification, Verifier
+from desc3d import registry
+from desc3d.errors import InputError
+from desc3d.geometry import Points, Refinement
+from desc3d.interfaces import Dataset, LearnedVerifier, Problem, TrainingSample, Verification, Verifier
 from desc3d.pipelines import Pipeline
-from desc3d.progress import map_with_progress
-from desc3d.registration.pairwise import downsample
+from desc3d.pipelines.modelfile import read_tensors, write_tensors
+from desc3d.registration.downsampling import downsample
 from desc3d.registration.registrar import Registrar
-from desc3d.training.examples import clouds_of, cropped, two_views
+from desc3d.threads import parallel_map
+from desc3d.training.checkpoint import Run
+from desc3d.training.verifier_cases import make_case
 
-# The shares of cases that are cut down to a small overlap, and whose scans are unrelated.
-_NARROWED, _UNRELATED = 0.65, 0.15
-_OVERLAPS, _LEAST_KEPT, _CUTS = (0.08, 0.35), 0.4, 12
-# The share of scans with a side cut off anywhere, after which their free space is no longer all free.
-_CROPPED = 0.05
-# The share of scans that drift, as fused ones do, and the most that they do so, in radii.
-_WARPED, _DRIFT = 0.3, 0.06
-# The share of cases with only a few hundred points.
-_SPARSE, _FEWEST_POINTS = 0.08, 300
-_STRANGERS = 3
+# The samples of this many pairs are stored together, so an interruption loses about a minute.
+_PAIRS_A_FILE = 40
 _lock = threading.Lock()
 
 
 class _Sampling(Registrar):
     """Runs the levels as `register` will, and keeps a training sample of each."""
 
-    def __init__(self, pipeline: Pipeline, truth: Points | None, seed: int) -> None:
+    def __init__(self, pipeline: Pipeline, truths: Points, seed: int) -> None:
         super().__init__(pipeline, seed=seed)
-        self.truth, self.samples = truth, list[Any]()
+        self.truths, self.samples = truths, list[TrainingSample]()
 
     def can_use(self, verifier: Verifier) -> bool:
         return True
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         assert isinstance(self.verifier, LearnedVerifier)
-        sample, stand_in = self.verifier.sample(problem, candidates, self.truth)
+        sample, stand_in = self.verifier.sample(problem, candidates, self.truths)
         self.samples.append(sample)
         return stand_in
 
 
-def fit_verifier(
-    pipeline: Pipeline, datasets: Sequence[Dataset], count: int, bar: Progress, processes: ProcessGroup
-) -> None:
-    verifier, seed = pipeline.verifier, pipeline.spec.train.seed
-    assert isinstance(verifier, LearnedVerifier)
+def verifier_datasets(pipeline: Pipeline, training: Sequence[Dataset]) -> list[Dataset]:
+    """Those that the spec names, or else the training's own."""
+    kinds = [registry.get("dataset", name) for name in pipeline.spec.train.verifier_data]
+    if not all(kind.generated for kind in kinds):
+        raise InputError("train.verifier_data takes only the names of generated datasets.")
     # The poses of real scans are often off by more than a verifier must tell apart.
-    datasets = [dataset for dataset in datasets if dataset.generated] or datasets
-
-    def samples_of(index: int) -> list[Any]:
-        rng = np.random.default_rng([seed, 2, index])
-        dataset = datasets[index % len(datasets)]
-        with nullcontext() if dataset.thread_safe else _lock:
-            one, other, truth = make_case(dataset, rng)
-        source, target = downsample(pipeline, one, other)
-        truth = None if truth is None else source.pose_between_scans(target, truth)
-        registrar = _Sampling(pipeline, truth, int(rng.integers(2**62)))
-        registrar.register(source, target)
-        return registrar.samples
-
-    pipeline.eval()
-    pairs = processes.gathered(
-        map_with_progress(samples_of, processes.share(range(count)), bar, "fitting the verifier")
-    )
-    if processes.is_rank_0:
-        verifier.fit([sample for samples in pairs for sample in samples], seed)
+    return [kind(kind.Config()) for kind in kinds] or [each for each in training if each.generated] or list(training)
 
 
-def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud, Points | None]:
-    """A source, a target, and the pose between them, or None if they are of different scenes."""
-    index, *others = rng.integers(len(dataset), size=1 + _STRANGERS)
-    scene = dataset[int(index)]
-    clouds, pose = clouds_of(scene, True, rng)
-    if len(clouds) == 1:
-        clouds = two_views(clouds[0], pick_radius(clouds), rng)
-    others = [other for other in others if other != index]
-    unrelated = bool(others) and rng.random() < _UNRELATED
-    if unrelated:  # the one most alike in size, and then brought to that size, or telling them apart would be easy
-        strangers = [clouds_of(dataset[int(other)], False, rng)[0][0] for other in others]
-        factors = np.array([pick_radius(clouds[1:]) / pick_radius([stranger]) for stranger in strangers])
-        likest = int(abs(np.log(factors)).argmin())
-        clouds[1] = strangers[likest].moved(make_pose(np.eye(3) * factors[likest]))
-    elif rng.random() < _NARROWED:
-        wanted = rng.uniform(*_OVERLAPS)
-        clouds[0] = _narrowed(clouds[0], clouds[1].moved(inverse(pose)), 1.5 * wanted, rng)
-        clouds[1] = _narrowed(clouds[1], clouds[0].moved(pose), wanted, rng)
-    rotations, sparse = [], rng.random() < _SPARSE
-    for side, cloud in enumerate(clouds):
-        if rng.random() < _CROPPED and len(part := cropped(cloud, rng)) >= _FEWEST_POINTS:
-            cloud = part
-        if sparse:
-            cloud = cloud.subset(rng.permutation(len(cloud))[: rng.integers(_FEWEST_POINTS // 2, 4 * _FEWEST_POINTS)])
-        if rng.random() < _WARPED:
-            cloud = _warped(cloud, rng)
-        rotations.append(make_pose(random_rotation(rng)))
-        clouds[side] = replace(cloud, normals=None, viewpoint=None).moved(rotations[-1])
-    return clouds[0], clouds[1], None if unrelated else rotations[1] @ pose @ inverse(rotations[0])
+def fit_verifier(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, run: Run, bar: Progress) -> None:
+    """On `count` pairs. Their samples are kept in the run's folder, from which a repeated call takes them."""
+    assert isinstance(pipeline.verifier, LearnedVerifier)
+    identity, samples = run.identity | {"weights": pipeline.eval().fingerprint()}, []
+    firsts = run.processes.share(range(0, count, _PAIRS_A_FILE))
+    bar.console.print(f"Fitting the verifier on {count} pairs.")
+    for first in bar.track(firsts, description="fitting the verifier"):
+        path, indices = run.verifier_samples(first), range(first, min(first + _PAIRS_A_FILE, count))
+        if (own := _stored(path, identity)) is None:
+            own = [each for pair in parallel_map(partial(_samples_of, pipeline, datasets), indices) for each in pair]
+            tensors = {f"{n}/{name}": torch.tensor(array) for n, each in enumerate(own) for name, array in each.items()}
+            write_tensors(path, tensors, {"identity": identity, "count": len(own)}, replace=True)
+        samples += own
+    samples = run.processes.gathered(samples)
+    if run.processes.is_rank_0:
+        pipeline.verifier.fit(samples, pipeline.spec.train.seed)
 
 
-def _narrowed(cloud: Cloud, other: Cloud, overlap: float, rng: np.random.Generator) -> Cloud:
-    """Of a few narrower fields of view, the one in which the share that lies on the other scan is nearest `overlap`."""
-    rays = cloud.points - (0 if cloud.viewpoint is None else cloud.viewpoint)
-    probes = rng.integers(len(cloud), size=1000)
-    shared = KDTree(other.points[::3], balanced_tree=False).query(cloud.points[probes])[0] < 0.15 * pick_radius([cloud])
-    sides = rays @ rng.normal(size=(3, _CUTS)) / (np.linalg.norm(rays, axis=1, keepdims=True) + 1e-30)
-    kept = sides <= [np.quantile(side, rng.uniform(_LEAST_KEPT, 1)) for side in sides[probes].T]
-    best = kept[:, np.abs(shared @ kept[probes].astype(float) / kept[probes].sum(0) - overlap).argmin()]
-    return cloud.subset(best) if shared.mean() > overlap and best.sum() >= _FEWEST_POINTS else cloud
+def _samples_of(pipeline: Pipeline, datasets: Sequence[Dataset], index: int) -> list[TrainingSample]:
+    rng, dataset = np.random.default_rng([pipeline.spec.train.seed, 2, index]), datasets[index % len(datasets)]
+    with nullcontext() if dataset.thread_safe else _lock:
+        one, other, truths = make_case(dataset, rng)
+    source, target = downsample(pipeline, one, other)
+    truths = np.array([source.pose_between_scans(target, truth) for truth in truths]).reshape(-1, 4, 4)
+    registrar = _Sampling(pipeline, truths, int(rng.integers(2**62)))
+    registrar.search(source, target)
+    return registrar.samples
 
 
-def _warped(cloud: Cloud, rng: np.random.Generator) -> Cloud:
-    radius = pick_radius([cloud])
-    waves = np.sin(cloud.points @ rng.normal(0, 0.6 / radius, (3, 6)) + rng.uniform(0, 2 * np.pi, 6))
-    return replace(cloud, points=cloud.points + waves @ rng.normal(0, rng.uniform(0, _DRIFT) * radius / 2, (6, 3)))
+def _stored(path: Path, identity: object) -> list[TrainingSample] | None:
+    with suppress(InputError, OSError):
+        tensors, header = read_tensors(path)
+        if header["identity"] == identity:
+            samples: list[TrainingSample] = [{} for _ in range(header["count"])]
+            for key, tensor in tensors.items():
+                number, _, name = key.partition("/")
+                samples[int(number)][name] = tensor.numpy()
+            return samples
+    return None

@@ -10,7 +10,9 @@ from rich.progress import Progress
 from desc3d.geometry import Floats, Indices, Scan, fine_surface, inverse
 from desc3d.geometry.overlap import count_overlapping
 from desc3d.geometry.surface import with_normals
+from desc3d.interfaces import SUCCESS
 from desc3d.progress import map_with_progress
+from desc3d.registration.diagnosis import diagnosed
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.multiway.ranking import similarity
@@ -107,8 +109,10 @@ class Search:
 
         def align(pair: Pair) -> tuple[Estimate, Edge]:
             estimate = self.registrar.register(self.scans[pair[0]], self.scans[pair[1]], levels=levels)
+            if estimate.confidence >= SUCCESS:
+                estimate = diagnosed(self.registrar, self.scans[pair[0]], self.scans[pair[1]], estimate, None)
             pose = np.eye(4) if estimate.pose is None else estimate.pose
-            return replace(estimate, matches=None), Edge.measured(self.scans, *pair, pose)
+            return replace(estimate, problem=None), Edge.measured(self.scans, *pair, pose)
 
         pairs = sorted({(max(pair), min(pair)) for pair in wanted})
         for pair, found in zip(pairs, map_with_progress(align, pairs, self.bar, "aligning pairs"), strict=True):

@@ -13,10 +13,10 @@ _ALTITUDE = 1000.0
 class Terrain:
     """A displacement in z: hills of every size up to `side`, with ridges, gullies and terraces."""
 
-    def __init__(self, rng: np.random.Generator, side: float) -> None:
+    def __init__(self, rng: np.random.Generator, side: float, steepest: float = 0.5) -> None:
         self.lengths = side * 0.5 ** np.arange(6)
         self.octaves = [Waves(rng, length / 1.5, 1.5 * length, count=10) for length in self.lengths]
-        slope = np.exp(rng.uniform(np.log(0.03), np.log(0.5)))
+        slope = np.exp(rng.uniform(np.log(0.03), np.log(steepest)))
         self.heights = slope / 8 * side * (self.lengths / side) ** rng.uniform(0.9, 1.5)
         self.creases, self.terraces = rng.normal(0, 0.7, 6), rng.exponential(0.3, 6) * (rng.random(6) < 0.4)
 
@@ -35,7 +35,7 @@ def flight_line(solids: Solids, centre: Points, side: float, voxel: float, rng: 
     camera = look_at(centre + _ALTITUDE * np.append(rng.normal(0, 0.15, 2), 1), centre)
     step, seen = voxel * rng.uniform(0.7, 1.3) / _ALTITUDE, []
     halves = side * np.exp(rng.normal(0, 0.1, 2)) / 2 / _ALTITUDE
-    for _ in range(2):  # foliage stops each ray at another depth
+    for _ in range(rng.integers(2, 7)):  # foliage stops each ray at another depth
         xs, ys = (np.arange(-half, half, step) + rng.uniform(0, step) for half in halves)
         xs, ys = (rays + rng.uniform(0, 0.6 * step, len(rays)) for rays in (xs, ys))
         depth = solids.cast(camera, xs, ys)[0]

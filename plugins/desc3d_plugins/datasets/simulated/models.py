@@ -55,7 +55,10 @@ def household(rng: np.random.Generator) -> Solids:
     solids.add(ELLIPSOID, _HERE, shoulder, body * [1, 1, rng.uniform(0.1, 0.7)])
     for _ in range(rng.integers(2, 5)):
         place = body * rng.uniform([-0.55, -0.15, -0.3], [0.55, 0.15, 0.7])
-        size, turn = rng.uniform([0.1, 0.1, 0.2], [0.3, 0.3, 0.8]), about(1, rng.choice([0, 1.57, rng.uniform(0, 3)]))
+        size, turn = (
+            rng.uniform([0.1, 0.1, 0.2], [0.3, 0.3, 0.8]),
+            about(1, float(rng.choice([0, 1.57, rng.uniform(0, 3)]))),
+        )
         solids.add(int(rng.integers(3)), _HERE, place, size, turn)
     return solids
 

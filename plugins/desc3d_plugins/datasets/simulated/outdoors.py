@@ -54,7 +54,7 @@ class Outdoors:
 
     def forest(self, side: float) -> Solids:
         """A square of this side about the origin: stands of conifers or broadleaves, with clearings."""
-        gap, tallest, conifers, porous = self.draw([3, 8, -0.3, 0.4], [8, 32, 1.3, 3])
+        gap, tallest, conifers, porous = self.draw([2.5, 10, -0.3, 0.5], [7, 30, 1.5, 12])
         stands, cover = Waves(self.rng, 15, 120), self.draw(-0.2, 2)
         places = np.c_[self.draw(-side / 2, side / 2, (int((side / gap) ** 2), 2)), np.zeros(int((side / gap) ** 2))]
         for (x, y, _), (density, age, _) in zip(places, stands(places), strict=True):
@@ -73,10 +73,10 @@ class Outdoors:
 
     def _crown(self, x: float, y: float, height: float, width: float, conifer: bool, porous: float) -> None:
         """As it looks from the air: a cone of three tiers, or two lobes."""
-        tiers = ((0.45, 1.0), (0.62, 0.62), (0.8, 0.3)) if conifer else ((0.65, 1.2), (0.8, 0.7))
+        tiers = ((0.28, 1.1), (0.52, 0.75), (0.75, 0.4)) if conifer else ((0.5, 1.2), (0.75, 0.8))
         for level, share in tiers:
             centre = *self.rng.normal((x, y), 0.03 * width if conifer else 0.2 * width), level * height
-            self.add(ELLIPSOID, _WORLD, centre, (share * width, share * width, 0.4 * height), porous=porous)
+            self.add(ELLIPSOID, _WORLD, centre, (share * width, share * width, 0.55 * height), porous=porous)
 
     def _along(self, least: float, most: float) -> Points:
         positions = np.cumsum(self.draw(least, most, int(_LENGTH / least))) - _LENGTH / 2

@@ -14,7 +14,7 @@ from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, Solids, abou
 from desc3d_plugins.datasets.simulated.views import SimulatedPairs, View, Views, waves
 
 Kind = Literal["noisy", "model", "clutter", "machined", "bin"]
-_KINDS: Any = (*get_args(Kind), "clutter", "model")
+_KINDS: Any = (*get_args(Kind), "clutter", "clutter")
 
 # The camera's distance, in the objects' widths.
 _DISTANCE = 6.0
@@ -45,7 +45,7 @@ def _view(solids: Solids, eye: Points, width: float, rng: np.random.Generator, r
 def _closed(model: Solids, pose: Points, rng: np.random.Generator) -> View:
     """A model is never quite the thing that was made."""
     points = model.sample(int(rng.integers(3000, 12_000)), rng)
-    return points + waves(rng, 0.4, 2, rng.uniform(0, 0.006))(points), pose
+    return points + waves(rng, 0.3, 2, rng.uniform(0, 0.022))(points), pose
 
 
 def _noisy(rng: np.random.Generator) -> Views:
@@ -62,10 +62,10 @@ def _alone(rng: np.random.Generator, thin: bool) -> Views:
 
 def _among_others(rng: np.random.Generator, alike: bool) -> Views:
     """On a table among other things or, if they are `alike`, in a bin of its own kind."""
-    model, scene, width = any_model(rng), Solids(), rng.uniform(2.2, 4)
+    model, scene, width = any_model(rng), Solids(), 2.2 + 4.5 * rng.random() ** 2
     poses, ends = [], [0]
     for number, place in enumerate(_spread(rng, width, 0.7 if alike else 0.85)):
-        upright = about(2, rng.uniform(0, 2 * np.pi)) @ about(0, rng.choice([0, 0, np.pi / 2]))
+        upright = about(2, rng.uniform(0, 2 * np.pi)) @ about(0, float(rng.choice([0, 0, np.pi / 2])))
         poses.append(make_pose(random_rotation(rng) if alike else upright, place))
         scene.include(model if alike or not number else _distractor(rng), poses[-1])
         ends.append(len(scene.kinds))
@@ -82,7 +82,7 @@ def _among_others(rng: np.random.Generator, alike: bool) -> Views:
 
 def _spread(rng: np.random.Generator, width: float, gap: float) -> list[Points]:
     places = [rng.normal(0, [0.12 * width, 0.12 * width, 0.05])]
-    for place in rng.uniform(-1, 1, (rng.integers(4, 20), 3)) * [0.4 * width, 0.4 * width, 0.2]:
+    for place in rng.uniform(-1, 1, (rng.integers(4, int(5 * width)), 3)) * [0.4 * width, 0.4 * width, 0.2]:
         if np.linalg.norm(np.subtract(places, place), axis=1).min() > gap:
             places.append(place)
     return places

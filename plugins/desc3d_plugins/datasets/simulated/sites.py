@@ -1,7 +1,7 @@
 """Pairs as surveys and robots make them: flight lines, tunnels, maps, and places in which things have moved."""
 
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -16,7 +16,8 @@ from desc3d_plugins.datasets.simulated.rooms import Room
 from desc3d_plugins.datasets.simulated.views import SimulatedPairs, View, Views, waves
 
 Kind = Literal["forest", "terrain", "map", "town", "tunnel", "plot", "aisle", "moved"]
-_KINDS: Any = (*get_args(Kind), "forest", "terrain", "map")
+# Aisles are left out. A wrong pose there fits as the right one does, and would teach a verifier to doubt every fit.
+_KINDS: Any = ("forest", "terrain", "map", "town", "forest", "tunnel", "plot", "map", "moved", "terrain", "plot")
 
 
 def _tile_centres(rng: np.random.Generator, side: float) -> Points:
@@ -29,7 +30,7 @@ def _flights(rng: np.random.Generator, built: bool) -> Views:
     solids = Outdoors(rng).town(1.8 * side) if built else Outdoors(rng).forest(1.8 * side)
     voxel = side / rng.uniform(60, 120)
     views = [flight_line(solids, centre, side, voxel, rng) for centre in _tile_centres(rng, side)]
-    return Views(views, Terrain(rng, 2 * side), from_one_place=False)
+    return Views(views, Terrain(rng, 2 * side, 0.25), from_one_place=False)
 
 
 def _terrain(rng: np.random.Generator) -> Views:
@@ -42,12 +43,12 @@ def _terrain(rng: np.random.Generator) -> Views:
 def _plot(rng: np.random.Generator) -> Views:
     """A round plot of one flight line, in a tile of another."""
     side = rng.uniform(25, 60)
-    wide, voxel = side * rng.uniform(2, 3.2), side / rng.uniform(35, 70)
+    wide, voxel = side * rng.uniform(2, 4), side / rng.uniform(35, 70)
     solids, centre = Outdoors(rng).forest(1.2 * wide), np.append(rng.uniform(-0.5, 0.5, 2) * (wide - side), 0)
     points, camera = flight_line(solids, centre, 1.2 * side, voxel * rng.uniform(0.6, 1), rng)
     inside = np.linalg.norm((move(points, camera) - centre)[:, :2], axis=1) < side / 2
     views = flight_line(solids, np.zeros(3), wide, voxel, rng), (points[inside], camera)
-    return Views(views, Terrain(rng, 2 * wide), from_one_place=False)
+    return Views(views, Terrain(rng, 2 * wide, 0.25), from_one_place=False)
 
 
 def _merged(views: list[View], voxel: float, drift: float, rng: np.random.Generator) -> View:
@@ -98,8 +99,8 @@ def _moved(rng: np.random.Generator) -> Views:
 class Sites(SimulatedPairs):
     """Each scene is two scans of a large place.
 
-    Flight lines cover forest, a town or bare terrain. A plot lies in a larger tile, and a sweep in a merged map. Tunnels
-    and aisles repeat themselves, and in a room or a map some things have moved.
+    Flight lines cover forest, a town or bare terrain. A plot lies in a larger tile, and a sweep in a merged map.
+    Tunnels and aisles repeat themselves, and in a room or a map some things have moved.
     """
 
     makers = {

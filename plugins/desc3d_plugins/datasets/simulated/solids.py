@@ -62,7 +62,7 @@ class Solids:
         self.porosity += other.porosity
 
     def disturbed(self, places: Points, reach: float, rng: np.random.Generator) -> "Solids":
-        """A copy in which what is small and stands within `reach` of each of the (P, 3) places has been pushed aside."""
+        """A copy in which what is small and stands within `reach` of each of the (P, 3) places is pushed aside."""
         maps = np.array(self.maps)
         small = np.linalg.norm(maps[:, :3, :3], axis=1).max(1) < 1.5 * reach
         for place in places:

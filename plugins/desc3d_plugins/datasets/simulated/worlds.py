@@ -16,7 +16,8 @@ from desc3d_plugins.datasets.simulated.solids import about
 from desc3d_plugins.datasets.simulated.views import SimulatedPairs, Views, waves
 
 Kind = Literal["room", "object", "street", "wood", "hall"]
-_KINDS: Any = tuple("room object room street room wood room object room street room hall room".split())
+_OTHERS = "object", "street", "wood", "object", "street", "hall"
+_KINDS: Any = ("room", *(kind for other in _OTHERS for kind in (other, "room")))
 
 
 def _fused(points: Points, rng: np.random.Generator) -> Points:

@@ -1,43 +1,66 @@
 """A verifier that is fitted on simulated pairs."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 from scipy.special import softmax
 
-from desc3d.geometry import Mask, Points, Refinement, Scan, coarse_surface, denoised_eigenvalue, distinct_poses, move
-from desc3d.interfaces import SAME_POSE, TOLERANCE, LearnedVerifier, Problem, Status, Verification
+from desc3d.geometry import (
+    Points,
+    Refinement,
+    coarse_surface,
+    denoised_eigenvalue,
+    distinct_poses,
+    pose_distances,
+    relief_correlation,
+)
+from desc3d.interfaces import SAME_POSE, LearnedVerifier, Problem, Status, TrainingSample, Verification
 from desc3d_plugins.verifiers.learned.candidates import Candidates
-from desc3d_plugins.verifiers.learned.contacts import INLIER, OVERLAP, count_contacts, two_sided_violation
-from desc3d_plugins.verifiers.learned.network import Network, TrainingSample
+from desc3d_plugins.verifiers.learned.contacts import count_contacts, hidden_share, two_sided_violation
+from desc3d_plugins.verifiers.learned.labels import label, twins
+from desc3d_plugins.verifiers.learned.network import Network
+from desc3d_plugins.verifiers.learned.rivals import COVERED, contenders, fitting
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 
-# In training, a pose is right if it is this near the truth on the overlap, in support radii and in degrees.
-_RIGHT, _RIGHT_DEGREES = 0.3, 7
 # The chance of sampling one more of the later levels, which are slow.
 _SAMPLED_FURTHER = 0.55
 # With a smaller Hessian eigenvalue, the shared surfaces can slide along each other. Noise inflates it, so a scan that
 # is mostly covered, and has little else to be placed by, must also pass with the noise taken out.
 _LEAST_EIGENVALUE, _LEAST_DENOISED, _MOSTLY = 0.002, 0.0005, 0.6
-# A scan that is covered this far is searched for a second pose, which is as good if it has this share of the inliers.
-_COVERED, _AS_GOOD = 0.85, 0.95
-# Parts that look alike may match well, yet leave this much of the rest passing through the other scan.
-_MOST_VIOLATION = 0.1
+# Either is forgiven if the scans agree this well on what relief there is.
+_LEAST_CORRELATION = 0.2
+# Parts that look alike may match well, yet leave this much of the rest passing through the other scan. That counts
+# where at most this share of each scan is hidden from its viewpoint.
+_MOST_VIOLATION, _MOST_HIDDEN = 0.1, 0.15
+_PASSES_THROUGH = "parts look alike, but the rest of one scan passes through the other; check that they show one place"
+# What a rule leaves of the confidence.
+_CEILING = 0.45
+# A pose is an alternative with this share of the best one's probability, if that is at least the second number.
+_CLOSE_BEHIND, _WORTH_LISTING = 0.2, 0.03
+# From this probability that no candidate is right, the scans are said not to overlap.
+_SURELY_NONE = 0.7
 
 
 class Learned(LearnedVerifier):
     """A small network gives each pose its odds, from its matches, the overlap's residuals and free-space violations.
 
-    The confidence is a pose's probability among all candidates and "none of these". Rules cap it for degenerate and
-    symmetric scenes.
+    The confidence is a pose's probability among all candidates and "none of these". Rules cap it for degenerate,
+    symmetric and repeating scenes.
     """
 
     ranks = True
     reads_descriptors = True
 
+    class Config(LearnedVerifier.Config):
+        threshold: float = Field(0.8, ge=0.5, le=1, description="the confidence from which a pose is a success")
+
+    config: Config
+
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.network = Network()
+        self.network, self.threshold = Network(), config.threshold
 
     @property
     def fitted(self) -> bool:
@@ -45,62 +68,88 @@ class Learned(LearnedVerifier):
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         measured = Candidates.measured(problem, candidates)
-        *_, none = probabilities = softmax(np.append(self.network.log_odds(measured.features()), 0))
-        best = int(probabilities[:-1].argmax())
-        rivals = 1 - none - probabilities[best]
-        status, ceiling = _objection(measured, best) or (Status.NO_OVERLAP if none > rivals else Status.AMBIGUOUS, 1.0)
-        return Verification(problem, measured.refined, probabilities[:-1], status, ceiling=ceiling, state=measured)
+        return _verification(measured, self.network.log_odds(measured.features()))
 
-    def sample(self, problem: Problem, candidates: Refinement, truth: Points | None) -> tuple[Any, Verification]:
+    def conclude(self, verification: Verification) -> Verification:
+        candidates: Candidates = verification.state
+        problem, pose = candidates.problem, candidates.refined.poses[verification.best]
+        if objection := _objection(candidates, verification):
+            return objection
+        odds = self.network.log_odds(candidates.features())
+        if candidates.coverage(verification.best) > COVERED:  # copies of one scan would propose no second pose
+            assert problem.features is not None
+            candidates = candidates.extended(problem.search(matches_elsewhere(problem.features, pose)))
+            odds = np.append(odds, np.full(len(candidates.refined) - len(odds), -np.inf))
+        return _among_rivals(candidates, odds)
+
+    def sample(self, problem: Problem, candidates: Refinement, truths: Points) -> tuple[TrainingSample, Verification]:
         measured = Candidates.measured(problem, candidates)
-        right = _are_right(problem.source, problem.target, measured.refined.poses, truth)
+        right, near = label(problem.source, problem.target, measured.refined.poses, truths)
         support = np.log1p(measured.support[:, 0])
-        is_clear = right.any() and support[right].max() > support[~right].max(initial=2) + 1
+        is_clear = right.any() and support[right].max() > support[~near].max(initial=2) + 1
         stops = is_clear or (problem.earlier is not None and problem.rng.random() > _SAMPLED_FURTHER)
-        stand_in = Verification(problem, measured.refined, np.full(len(right), float(stops)), state=measured)
-        return TrainingSample(measured.features(), right), stand_in
+        confidences = np.ones(len(right)) if stops else softmax(support) / 2
+        if len(truths):
+            true_contacts = count_contacts(problem.source, problem.target, truths[:1], free_space=False)
+            near |= twins(measured.contacts, np.array([*map(measured.coverage, range(len(near)))]), true_contacts)
+        told = right | ~near  # neither a near miss nor a twin is to be learned as wrong
+        sample = {"features": measured.features()[told], "right": right[told]}
+        return sample, Verification(problem, measured.refined, confidences, state=measured)
 
-    def fit(self, samples: list[Any], seed: int) -> None:
+    def fit(self, samples: list[TrainingSample], seed: int) -> None:
         if samples:
             self.network.fit(samples, seed)
 
 
-def _objection(candidates: Candidates, best: int) -> tuple[Status, float] | None:
-    """A cause, if there is one, to cap the confidence whatever the odds, and that cap."""
-    source, target, pose = candidates.problem.source, candidates.problem.target, candidates.refined.poses[best]
-    least, coverage = candidates.refined.eigenvalues[best, 0], candidates.coverage(best)
-    if least < _LEAST_EIGENVALUE or (
-        coverage > _MOSTLY and denoised_eigenvalue(source, target, pose) < _LEAST_DENOISED
-    ):
-        return Status.DEGENERATE, 0.45 * min(least / _LEAST_EIGENVALUE, 1)
-    if two_sided_violation(candidates.contacts)[best] > _MOST_VIOLATION:
-        return Status.NO_OVERLAP, 0.4
-    if coverage > _COVERED and _has_twin(candidates, best):
-        return Status.AMBIGUOUS, 0.25
+def _verification(candidates: Candidates, odds: Points) -> Verification:
+    """Near misses of the best pose count for it, since refining them fully would end there."""
+    poses, probabilities = candidates.refined.poses, softmax(np.append(odds, 0))[:-1]
+    best, none = int(odds.argmax()), 1 - probabilities.sum()
+    points = coarse_surface(candidates.problem.source).points
+    same = pose_distances(poses, poses[best], points) < 2 * SAME_POSE
+    confidence = min(probabilities[same].sum(), 1.0)
+    probabilities[same], probabilities[best] = 0, confidence
+    order = np.argsort(-probabilities, kind="stable")
+    order = order[probabilities[order] >= max(_CLOSE_BEHIND * confidence, _WORTH_LISTING)]
+    alternatives = tuple(order[distinct_poses(poses[order], points, 2 * SAME_POSE)][1:].tolist())
+    status = Status.NO_OVERLAP if none > _SURELY_NONE else Status.UNCERTAIN
+    status = Status.AMBIGUOUS if alternatives and 1 - confidence - none > none else status
+    problem, refined = candidates.problem, candidates.refined
+    return Verification(problem, refined, probabilities, status, state=candidates, alternatives=alternatives)
+
+
+def _objection(candidates: Candidates, verification: Verification) -> Verification | None:
+    """The same with its confidence capped, if there is a cause to do so whatever the odds."""
+    best, scans = verification.best, (candidates.problem.source, candidates.problem.target)
+    pose, least = candidates.refined.poses[best], candidates.refined.eigenvalues[best, 0]
+    is_free = least < _LEAST_EIGENVALUE or (
+        candidates.coverage(best) > _MOSTLY and denoised_eigenvalue(*scans, pose) < _LEAST_DENOISED
+    )
+    if is_free and relief_correlation(*scans, pose) < _LEAST_CORRELATION:
+        return replace(verification, status=Status.DEGENERATE, ceiling=_CEILING * min(least / _LEAST_EIGENVALUE, 1))
+    passes_through = two_sided_violation(candidates.contacts)[best] > _MOST_VIOLATION
+    if passes_through and verification.confidence > _CEILING and max(map(hidden_share, scans)) < _MOST_HIDDEN:
+        return replace(verification, status=Status.UNCERTAIN, reason=_PASSES_THROUGH, ceiling=_CEILING)
     return None
 
 
-def _has_twin(candidates: Candidates, best: int) -> bool:
-    """Whether another pose fits as well, as with a symmetric object. Copies of one scan would not propose it."""
-    problem, pose, side = candidates.problem, candidates.refined.poses[best], candidates.smaller
-    assert problem.features is not None
-    found = problem.search(matches_elsewhere(problem.features, pose)).poses
-    contacts = np.concatenate([candidates.contacts, count_contacts(problem.source, problem.target, found, False)], 1)
-    poses = np.concatenate([pose[None], candidates.refined.poses, found])
-    rows = distinct_poses(poses, coarse_surface(problem.source).points, 2 * SAME_POSE)[1:] - 1
-    overlapping, inliers = contacts[side, best, [OVERLAP, INLIER]]
-    # Among few points, two counts differ this much by chance.
-    chance = 2 * np.sqrt(inliers * (1 - inliers / overlapping))
-    return bool(np.any(contacts[side, rows, INLIER] > _AS_GOOD * inliers - chance))
-
-
-def _are_right(source: Scan, target: Scan, poses: Points, truth: Points | None) -> Mask:
-    if truth is None:
-        return np.zeros(len(poses), np.bool_)
-    points = coarse_surface(source).points[::8]
-    shared = points[target.tree.query(move(points, truth))[0] < TOLERANCE]
-    gaps = (poses - truth)[:, :3] @ np.c_[shared, np.ones(len(shared))].T
-    cosines = (np.einsum("hij,ij->h", poses[:, :3, :3], truth[:3, :3]) - 1) / 2
-    return np.asarray(
-        (np.square(gaps).sum((1, 2)) < _RIGHT**2 * len(shared)) & (cosines > np.cos(np.radians(_RIGHT_DEGREES)))
+def _among_rivals(candidates: Candidates, odds: Points) -> Verification:
+    """Without the poses that a conflict rules out. If several are left that fit alike, they share the confidence."""
+    rows = contenders(candidates, odds)
+    if len(rows) == 1:
+        return _verification(candidates, odds)
+    fits, ruled_out = fitting(candidates, rows)
+    remaining, points = odds.copy(), coarse_surface(candidates.problem.source).points
+    remaining[rows[fits][:1]] = odds.max()  # the evidence for a pose that is ruled out is as much for its twin
+    for pose in candidates.refined.poses[rows[ruled_out]]:
+        remaining[pose_distances(candidates.refined.poses, pose, points) < 2 * SAME_POSE] = -np.inf
+    verification = _verification(candidates, remaining)
+    others = [int(row) for row in rows[fits] if row != verification.best]
+    if not others:
+        return verification
+    share = min(verification.confidences.sum() / (1 + len(others)), _CEILING)
+    confidences = verification.confidences.copy()
+    confidences[others] = 0.999 * min(share, verification.confidence)
+    return replace(
+        verification, confidences=confidences, status=Status.AMBIGUOUS, ceiling=share, alternatives=tuple(others)
     )

@@ -1,6 +1,6 @@
 """The poses that are still in the running, and what has been measured of each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from desc3d.geometry import Points, Refinement, coarse_surface, distinct_poses
 from desc3d.interfaces import SAME_POSE, FeaturePair, Problem
 from desc3d_plugins._shared.ranked_matches import VIOLATION_WEIGHT
 from desc3d_plugins.verifiers.learned.contacts import IN_FRONT, OFF_PLANE, OVERLAP, count_contacts
-from desc3d_plugins.verifiers.learned.features import pose_features
+from desc3d_plugins.verifiers.learned.features import Circumstances, pose_features
 from desc3d_plugins.verifiers.learned.support import descriptor_support
 
 
@@ -44,7 +44,17 @@ class Candidates:
         return float(self.contacts[self.smaller, row, OVERLAP] / len(coarse_surface(smaller).points))
 
     def features(self) -> Points:
-        return pose_features(self.problem, self.refined, self.contacts, self.support)
+        return pose_features(Circumstances.of(self.problem), self.refined, self.contacts, self.support)
+
+    def extended(self, more: Refinement) -> "Candidates":
+        """With further poses, of which only the geometry is measured."""
+        contacts = count_contacts(self.problem.source, self.problem.target, more.poses, free_space=False)
+        return replace(
+            self,
+            refined=self.refined + more,
+            contacts=np.concatenate([self.contacts, contacts], 1),
+            support=np.pad(self.support, ((0, len(more)), (0, 0))),
+        )
 
     def _with_best_of(self, earlier: "Candidates") -> "Candidates":
         both, count = earlier.contacts.mean(0), len(self.refined)

@@ -12,6 +12,7 @@ from desc3d.geometry import (
     RangeImage,
     Scan,
     Surface,
+    Vector,
     add,
     clearance,
     coarse_surface,
@@ -20,6 +21,7 @@ from desc3d.geometry import (
     range_image,
     rotated,
     row_of,
+    scaled,
     transformed,
 )
 
@@ -35,20 +37,29 @@ FAR_IN_FRONT = 8
 BEHIND = 9
 ON_FLAT = 10
 OFF_FLAT = 11
-_KINDS = 12
+NEAR = 12  # within the search radius of the other surface
+WITHIN_NOISE = 13  # it overlaps, and is no further off the tangent plane than both surfaces are rough
+BEYOND_NOISE = 14  # it hovers by several times that
+# Sums over the overlap. Of the two roots u and v of the surface variation: u, v, uu, vv and uv. Of the two normals: the
+# six products of half their sum, and of half their difference.
+VARIATION, SHARED_NORMAL, UNSHARED_NORMAL = 15, 20, 26
+_KINDS = 32
 
 _PROBES = 1300
 # Of the surface variation.
 _FLAT, _CURVED = 0.015, 0.05
+_LEAST_NOISE = 0.004
 
 
-def count_contacts(source: Scan, target: Scan, poses: Points, free_space: bool) -> Points:
+def count_contacts(source: Scan, target: Scan, poses: Points, free_space: bool, probes: int = _PROBES) -> Points:
     """(2, H, kinds): how many points of the source's coarse surface are of each kind, and of the target's."""
     counts, scans = np.zeros((2, len(poses), _KINDS)), (source, target)
     surfaces = [coarse_surface(scan) for scan in scans]
     images = [range_image(scan) if free_space else NO_RANGE_IMAGE for scan in scans]
     for side, own in enumerate((poses, np.linalg.inv(poses))):
-        launch(_count, len(poses), surfaces[side], surfaces[1 - side], images[1 - side], own, counts[side], grain=2)
+        launch(
+            _count, len(poses), surfaces[side], surfaces[1 - side], images[1 - side], own, probes, counts[side], grain=2
+        )
     return counts
 
 
@@ -57,12 +68,43 @@ def two_sided_violation(counts: Points) -> Points:
     return np.asarray((counts[..., [IN_FRONT, BEHIND]].min(2).mean(0) + 2) / (counts[..., OVERLAP].mean(0) + 5))
 
 
+def hidden_share(scan: Scan) -> float:
+    """How much of a scan lies behind the rest from its likeliest viewpoint. If much does, it had no one viewpoint."""
+
+    def measure(scan: Scan) -> float:
+        return _hidden_share(coarse_surface(scan).points, range_image(scan))
+
+    return scan.derived(hidden_share, measure)
+
+
+@kernel
+def _hidden_share(points: Points, image: RangeImage) -> float:
+    hidden, rows = 0, range(0, len(points), len(points) // _PROBES + 1)
+    for row in rows:
+        hidden += clearance(image, row_of(points, row))[0] < -2
+    return hidden / len(rows)
+
+
+@kernel
+def _add_products(tally: Points, first: int, vector: Vector) -> None:
+    x, y, z = vector
+    for place, value in enumerate((x * x, x * y, x * z, y * y, y * z, z * z)):
+        tally[first + place] += value
+
+
 @kernel
 def _count(
-    first: int, last: int, moving: Surface, fixed: Surface, image: RangeImage, poses: Points, counts: Points
+    first: int,
+    last: int,
+    moving: Surface,
+    fixed: Surface,
+    image: RangeImage,
+    poses: Points,
+    probes: int,
+    counts: Points,
 ) -> None:
     # Of a map, a piece may overlap only a small share, so more are tried.
-    stride = max(min(len(moving.points), len(fixed.points)) // _PROBES, len(moving.points) // (15 * _PROBES)) + 1
+    stride = max(min(len(moving.points), len(fixed.points)) // probes, len(moving.points) // (15 * probes)) + 1
     for h in range(first, last):
         pose, tally = poses[h], counts[h]
         scale = math.sqrt(dot(row_of(pose, 0), row_of(pose, 0)))
@@ -83,8 +125,19 @@ def _count(
             hovers = height > 0.7 * COARSE_VOXEL and square - height**2 < (0.8 * COARSE_VOXEL) ** 2
             tally[OFF_PLANE] += hovers
             tally[OFF_FLAT] += hovers and least < _FLAT
+            # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
+            noise = fixed.radius * math.sqrt((least + most) / 3) + _LEAST_NOISE
+            tally[NEAR] += 1
+            tally[BEYOND_NOISE] += height > 3 * noise and square - height**2 < (0.8 * COARSE_VOXEL) ** 2
             if square < (1.1 * COARSE_VOXEL) ** 2:
-                parallel = abs(dot(normal, rotated(pose, row_of(moving.normals, i)))) / scale
+                own = scaled(rotated(pose, row_of(moving.normals, i)), 1 / scale)
+                parallel, sign = abs(dot(normal, own)), math.copysign(1.0, dot(normal, own))
+                u, v = math.sqrt(moving.variation[i]), math.sqrt(fixed.variation[j])
+                for place, value in enumerate((u, v, u * u, v * v, u * v)):
+                    tally[VARIATION + place] += value
+                _add_products(tally, SHARED_NORMAL, scaled(add(normal, own, sign), 0.5))
+                _add_products(tally, UNSHARED_NORMAL, scaled(add(normal, own, -sign), 0.5))
+                tally[WITHIN_NOISE] += height < 0.7 * noise
                 tally[OVERLAP] += 1
                 tally[ON_FLAT] += least < _FLAT
                 tally[INLIER] += height < 0.2 * COARSE_VOXEL and parallel > 0.96

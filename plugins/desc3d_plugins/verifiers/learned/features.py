@@ -1,7 +1,9 @@
 """What speaks for and against a pose, as the numbers that the network reads.
 
-Stored models hold a network that was fitted to exactly these, so a change here needs a migration.
+Stored models hold networks that were fitted to the leading columns, so new ones go at the end and none may change.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,24 +11,49 @@ from desc3d.geometry import NO_RANGE_IMAGE, Points, Refinement, coarse_surface, 
 from desc3d.interfaces import Problem
 from desc3d_plugins.verifiers.learned import contacts as kinds
 
-# How many columns speak for a pose, how many against it, and how many only tell the circumstances.
-FOR, AGAINST, NEUTRAL = 18, 12, 2
+# Whether each column speaks for a pose (1) or against it (-1), or only tells the circumstances (0).
+SIGNS = np.repeat([1, -1, 0, 1, -1, 0], [18, 12, 2, 14, 7, 6])
+_SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 
 
-def pose_features(problem: Problem, refined: Refinement, counts: Points, support: Points) -> Points:
-    """(H, FOR + AGAINST + NEUTRAL), mostly logs of counts and of shares. Neither scan has a special role."""
-    scans, free_space = (problem.source, problem.target), problem.thorough
-    sizes = np.array([[len(coarse_surface(scan).points)] for scan in scans])
-    both, overlapping = counts.mean(0), counts[..., kinds.OVERLAP].mean(0) + 5
+@dataclass(frozen=True)
+class Circumstances:
+    """Of each scan: the size of its coarse surface, its sensor, its `hidden_share` and its median surface variation."""
+
+    free_space: bool
+    sizes: Points
+    sensors: Points
+    hidden: Points
+    roughness: Points
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Circumstances":
+        scans, free_space = (problem.source, problem.target), problem.thorough
+        return cls(
+            free_space,
+            np.array([len(coarse_surface(scan).points) for scan in scans]),
+            np.array([(range_image(scan) if free_space else NO_RANGE_IMAGE).sensor for scan in scans]),
+            np.array([kinds.hidden_share(scan) if free_space else 0.0 for scan in scans]),
+            np.array([np.median(coarse_surface(scan).variation) for scan in scans]),
+        )
+
+
+def pose_features(given: Circumstances, refined: Refinement, counts: Points, support: Points) -> Points:
+    """(H, len(SIGNS)), mostly logs of counts and of shares. Neither scan has a special role."""
+    return np.stack([*_absolute(given, refined, counts, support), *_relative(given, counts, support)], 1)
+
+
+def _absolute(given: Circumstances, refined: Refinement, counts: Points, support: Points) -> list[Points]:
+    """With tolerances in support radii."""
+    both, overlapping, free_space = counts.mean(0), counts[..., kinds.OVERLAP].mean(0) + 5, given.free_space
     inliers, leading, voxels, matches, paired, odds, above, below = support.T
-    sensors = [(range_image(scan) if free_space else NO_RANGE_IMAGE).sensor for scan in scans]
-    baseline = np.linalg.norm(refined.poses[:, :3] @ np.append(sensors[0], 1) - sensors[1], axis=1)
+    baseline = np.linalg.norm(refined.poses[:, :3] @ np.append(given.sensors[0], 1) - given.sensors[1], axis=1)
     speaking_for = [
         *np.log1p([inliers, leading, voxels, above, overlapping]),
         np.log((inliers + 1) / (paired + 5)),
         odds / (paired + 5),
         above / (paired + 5),
-        np.log((counts[..., kinds.OVERLAP] + 5) / sizes).max(0),
+        np.log((counts[..., kinds.OVERLAP] + 5) / given.sizes[:, None]).max(0),
         *(both[:, [kinds.INLIER, kinds.LOOSE_INLIER]].T / overlapping),
         np.log((both[:, kinds.BOTH_CURVED] + 2) / overlapping),
         *np.log(refined.eigenvalues[:, :3].T + 1e-3),
@@ -34,17 +61,70 @@ def pose_features(problem: Problem, refined: Refinement, counts: Points, support
         *(np.log((each + 2) / (each.max() + 2)) for each in (leading, voxels, above)),
     ]
     violation = np.log((both[:, [kinds.IN_FRONT, kinds.FAR_IN_FRONT]].T + 2) / overlapping + 0.005)
-    of_view = np.log((counts[..., kinds.IN_FRONT] + 1) / (counts[..., kinds.IN_VIEW] + 20) + 0.003)
     speaking_against = [
         below / (paired + 5),
         *np.log((both[:, [kinds.OFF_PLANE, kinds.ONE_CURVED]].T + 2) / overlapping),
         np.log((both[:, kinds.OFF_FLAT] + 2) / (both[:, kinds.ON_FLAT] + 10)),
         np.log(np.maximum(refined.residuals, 1e-9)),
         *(free_space * (violation + 3)),
-        *(free_space * (np.sort(of_view, 0) + 3)),
+        *(free_space * np.sort(_violation_in_view(counts), 0)),
         free_space * (violation[0] - np.median(violation[0])),
         free_space * (np.log(kinds.two_sided_violation(counts) + 0.005) + 3),
         free_space * np.exp(-baseline),  # a scanner's rings and blind spot match themselves
     ]
     circumstances = [np.log(np.maximum(matches, 1)), np.full(len(baseline), float(free_space))]
-    return np.stack([*speaking_for, *speaking_against, *circumstances], 1)
+    return [*speaking_for, *speaking_against, *circumstances]
+
+
+def _relative(given: Circumstances, counts: Points, support: Points) -> list[Points]:
+    """Beside the scans' own noise, and beside the other candidates, which show what chance gives in this pair."""
+    both = counts.mean(0)
+    overlapping, near = both[:, kinds.OVERLAP] + 5, both[:, kinds.NEAR] + 10
+    inliers, leading, _, _, paired, odds, above, _ = support.T
+    agreement = [
+        *_normal_signal(both),
+        _variation_correlation(counts),
+        both[:, kinds.WITHIN_NOISE] / near,
+        overlapping / near,
+    ]
+    evidence = [*np.log1p([inliers, leading, above]), odds / (paired + 5)]
+    conflicts = np.log((both[:, [kinds.BEYOND_NOISE, kinds.OFF_PLANE]].T + 2) / overlapping)
+    # Free space means most in the scan that had one viewpoint. The source's points meet the target's range image.
+    trust = np.exp(-20 * given.hidden[::-1, None])
+    violation = given.free_space * (_violation_in_view(counts) * trust).sum(0) / trust.sum()
+    against = [conflicts[0], violation, violation * trust.max()]
+    circumstances = (
+        abs(np.log(given.sizes[0] / given.sizes[1])),
+        np.log(given.sizes.min()),
+        *np.sort(given.hidden),
+        *np.log(np.sort(given.roughness) + 1e-3),
+    )
+    return [
+        *agreement,
+        *(each - np.median(each) for each in (*agreement, *evidence)),
+        *against,
+        *(each - np.median(each) for each in (*conflicts, violation)),
+        np.log((both[:, kinds.BEYOND_NOISE] + 2) / (both[:, kinds.BOTH_CURVED] + 5)),
+        *(np.full(len(both), each) for each in circumstances),
+    ]
+
+
+def _violation_in_view(counts: Points) -> Points:
+    return np.asarray(np.log((counts[..., kinds.IN_FRONT] + 1) / (counts[..., kinds.IN_VIEW] + 20) + 0.003) + 3)
+
+
+def _normal_signal(both: Points) -> Points:
+    """(2, H): the log of what the normals share over what they do not, along the two axes that they span least."""
+    shared, unshared = (both[:, first + _SYMMETRIC] for first in (kinds.SHARED_NORMAL, kinds.UNSHARED_NORMAL))
+    signal, axes = np.linalg.eigh(shared)
+    noise = np.einsum("hia,hij,hja->ha", axes, unshared, axes)
+    floor = 0.1 + 1e-4 * both[:, [kinds.OVERLAP]]
+    return np.asarray(np.log((signal + floor) / (noise + floor))[:, :2].T)
+
+
+def _variation_correlation(counts: Points) -> Points:
+    """(H,): whether the surfaces bend in the same places."""
+    sums = counts[..., kinds.VARIATION : kinds.VARIATION + 5] / np.maximum(counts[..., [kinds.OVERLAP]], 1)
+    u, v, uu, vv, uv = np.moveaxis(sums, 2, 0)
+    correlation = (uv - u * v) / np.sqrt((uu - u * u + 1e-4) * (vv - v * v + 1e-4))
+    return np.asarray((correlation * counts[..., kinds.OVERLAP] / (counts[..., kinds.OVERLAP] + 30)).mean(0))

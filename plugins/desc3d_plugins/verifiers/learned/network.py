@@ -1,30 +1,23 @@
 """A small network that turns features into the odds that a pose is the right one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.geometry import Mask, Points
-from desc3d_plugins.verifiers.learned.features import AGAINST, FOR, NEUTRAL
+from desc3d.geometry import Points
+from desc3d.interfaces import TrainingSample
+from desc3d_plugins.verifiers.learned.features import SIGNS
 
-SIZE = FOR + AGAINST + NEUTRAL
+SIZE = len(SIGNS)
 # Several networks are fitted together and averaged, which evens out their luck.
 _NETWORKS, _HIDDEN = 4, 16
 _STEPS, _SAMPLES_A_STEP = 600, 400
 # Noise on the standardised features while fitting, so that no one measure is trusted too far.
-_NOISE = 0.2
+_NOISE = 0.1
 _MOST_ODDS = 30
-
-
-@dataclass(frozen=True)
-class TrainingSample:
-    """The (H, SIZE) features for the candidates of one level, and which of them are right."""
-
-    features: Points
-    right: Mask
 
 
 class Network(nn.Module):
@@ -40,6 +33,7 @@ class Network(nn.Module):
         shapes = {"statistics": (4, SIZE), "first": (_NETWORKS, SIZE + 1, 1 + _HIDDEN), "last": (_NETWORKS, _HIDDEN, 1)}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
+        self.register_load_state_dict_pre_hook(_widen)  # type: ignore[no-untyped-call]
 
     @property
     def fitted(self) -> bool:
@@ -52,15 +46,18 @@ class Network(nn.Module):
 
     @torch.enable_grad()
     def fit(self, samples: Sequence[TrainingSample], seed: int) -> None:
-        """Maximise the probability of each sample's right candidates or, where it has none, of there being none."""
+        """Maximise the probability of each sample's right candidates or, where it has none, of there being none.
+
+        A sample has (H, SIZE) "features" for the candidates of one level, and (H,) "right".
+        """
         rng = torch.Generator().manual_seed(seed)
-        features = torch.from_numpy(np.concatenate([each.features for each in samples])).float()
+        features = torch.from_numpy(np.concatenate([each["features"] for each in samples])).float()
         statistics = torch.stack([features.amin(0), features.amax(0), features.mean(0), features.std(0, False) + 0.05])
         features = (features - statistics[2]) / statistics[3]
-        right = torch.from_numpy(np.concatenate([each.right for each in samples]))
-        owner = torch.arange(len(samples)).repeat_interleave(torch.tensor([len(each.right) for each in samples]))
-        hopeless = torch.tensor([not each.right.any() for each in samples])
-        signs = torch.tensor([1] * FOR + [-1] * AGAINST + [0] * (NEUTRAL + 1))[:, None]
+        right = torch.from_numpy(np.concatenate([each["right"] for each in samples]))
+        owner = torch.arange(len(samples)).repeat_interleave(torch.tensor([len(each["right"]) for each in samples]))
+        hopeless = torch.tensor([not each["right"].any() for each in samples])
+        signs = torch.tensor([*SIGNS, 0])[:, None]
         first = (0.1 * torch.randn(self.get_buffer("first").shape, generator=rng)).requires_grad_()
         last = torch.full(self.get_buffer("last").shape, 0.3, requires_grad=True)
         adam, zeros = torch.optim.Adam([first, last]), torch.zeros(_NETWORKS, len(samples))
@@ -85,3 +82,12 @@ def _forward(standardised: Tensor, first: Tensor, last: Tensor) -> Tensor:
     """(networks, H) log odds."""
     sums = nn.functional.pad(standardised, (0, 1), value=1.0) @ first
     return (sums[..., :1] + sums[..., 1:].tanh() @ last)[..., 0]
+
+
+def _widen(network: Network, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A network that was fitted to fewer features gives the later ones no weight."""
+    statistics, first = state.get(f"{prefix}statistics"), state.get(f"{prefix}first")
+    if statistics is not None and first is not None and (missing := SIZE - statistics.shape[-1]) > 0:
+        state[f"{prefix}statistics"] = nn.functional.pad(statistics, (0, missing), value=float(statistics.any()))
+        weights = nn.functional.pad(first[:, :-1], (0, 0, 0, missing))
+        state[f"{prefix}first"] = torch.cat([weights, first[:, -1:]], 1)

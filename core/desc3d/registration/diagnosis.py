@@ -1,0 +1,173 @@
+"""Telling when no rigid pose can be right, because one scan is mirrored or has another scale or unit.
+
+Cheap probes on the matches raise a suspicion. It is confirmed by registering again, with that change undone.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from desc3d.geometry import (
+    Cloud,
+    Points,
+    Scan,
+    coarse_icp,
+    evenly_spaced,
+    make_pose,
+    pick_radius,
+)
+from desc3d.geometry.overlap import distances_to
+from desc3d.geometry.voxels import capped
+from desc3d.interfaces import SUCCESS, TOLERANCE, Matches, Problem, Status
+from desc3d.registration.downsampling import downsample
+from desc3d.registration.registrar import Estimate, Registrar
+
+_MIRROR = -1.0
+# Sensors that are calibrated differ by less than this, as the log of the factor.
+_LEAST_SCALING = 0.035
+# The solver's tolerance bridges the gaps between these, and descriptors still match across them.
+_SCALES = (0.7, 0.8, 0.9, 1 / 0.9, 1 / 0.8, 1 / 0.7)
+_UNITS = {
+    1000.0: ("millimetres", "metres"),
+    304.8: ("millimetres", "feet"),
+    100.0: ("centimetres", "metres"),
+    1 / 0.0254: ("inches", "metres"),
+    25.4: ("millimetres", "inches"),
+    12.0: ("inches", "feet"),
+    10.0: ("millimetres", "centimetres"),
+    1 / 0.3048: ("feet", "metres"),
+    2.54: ("centimetres", "inches"),
+}
+# A probe uses this many of the best matches. A suspicion takes this many inliers, and this share of the pose's.
+_PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.5
+# With this share of those as inliers, the scale is near enough for ICP to find it.
+_NEAR_SCALE = 0.4
+# Beside the best rigid pose, the changed scan must fit this many times as well.
+_BETTER_MIRRORED, _BETTER_SCALED = 1.05, 1.03
+# How near a point must be to the other surface to fit, in support radii.
+_FITS = 0.05
+_LEVELS = 2
+
+
+def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estimate, given: Matches | None) -> Estimate:
+    """The estimate, or its refusal with the cause if the scans align once the source is mirrored or scaled."""
+    pair = _Pair(registrar, source, target, estimate, given)
+    for factor, levels in pair.suspects():
+        if (found := pair.confirmed(factor, levels)) is not None:
+            status = Status.MIRRORED if factor == _MIRROR else Status.SCALE
+            reason = status.reason if factor == _MIRROR else _scale_reason(found[0])
+            confidence = min(estimate.confidence, 1 - found[1])
+            return replace(estimate, confidence=confidence, status=status, reason=reason, alternatives=())
+    return estimate
+
+
+@dataclass(frozen=True)
+class _Pair:
+    registrar: Registrar
+    source: Scan
+    target: Scan
+    estimate: Estimate
+    given: Matches | None
+
+    def suspects(self) -> Iterator[tuple[float, int]]:
+        """Factors for the source's coordinates, each with the levels that it is worth."""
+        pose, problem, is_likely = self.estimate.pose, self.estimate.problem, self.estimate.confidence >= SUCCESS
+        mirrored = False
+        if pose is not None and problem is not None:
+            matches = problem.matches[:_PROBED]
+            inliers = int(np.sum(matches.residuals(pose) < TOLERANCE))
+            if is_likely and abs(math.log(factor := _fitted_scale(self.source, self.target, pose))) > _LEAST_SCALING:
+                yield factor, _LEVELS
+            most = _inliers(problem, matches, _MIRROR)
+            if mirrored := most >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS):
+                yield _MIRROR, _LEVELS if problem.thorough or most > inliers else 1
+            if inliers < _NEAR_SCALE * len(matches):
+                most, factor = max((_inliers(problem, matches, factor), factor) for factor in _SCALES)
+                if most > max(inliers, _FEWEST_INLIERS):
+                    yield factor, _LEVELS
+        if not is_likely and self.estimate.status != Status.AMBIGUOUS:
+            yield from [] if mirrored else [(_MIRROR, 1)]
+            yield from ((factor, _LEVELS) for factor in _unit_factors(self.source.cloud, self.target.cloud))
+
+    def confirmed(self, factor: float, levels: int) -> tuple[float, float] | None:
+        """The exact factor and its confidence, if the scans then align, and better than they did."""
+        source, target, own = self._changed(factor)
+        given = self.given and replace(
+            self.given,
+            source=source.to_local(own[0] * self.source.to_cloud(self.given.source)),
+            target=target.to_local(own[1] * self.target.to_cloud(self.given.target)),
+        )
+        other = self.registrar.register(source, target, given, levels)
+        if other.pose is None or other.status != Status.ALIGNED:
+            return None
+        pose, exact = other.pose, factor
+        if factor != _MIRROR:
+            pose = _similarity(source, target, pose)
+            if abs(math.log(exact := factor * _scale_of(pose))) <= _LEAST_SCALING:
+                return None
+        if self.estimate.pose is not None:
+            margin = _BETTER_MIRRORED if factor == _MIRROR else _BETTER_SCALED
+            if _fit(source, target, pose) < margin * _fit(self.source, self.target, self.estimate.pose):
+                return None
+        return exact, other.confidence
+
+    def _changed(self, factor: float) -> tuple[Scan, Scan, tuple[float, float]]:
+        """The scans with the source multiplied by the factor or, where that is less work, the target divided by it."""
+        pipeline, scans = self.registrar.pipeline, [self.source, self.target]
+        side = int(len(self.target.points) < len(self.source.points) / 2)
+        own = (1.0, 1 / factor) if side else (factor, 1.0)
+        changed = capped(scans[side].cloud).moved(make_pose(own[side] * np.eye(3)))
+        if 0.5 < abs(factor) < 2:  # the other scan keeps its features
+            scans[side] = pipeline.scan(changed, scans[side].radius)
+        else:
+            scans = downsample(pipeline, *((self.source.cloud, changed) if side else (changed, self.target.cloud)))
+        return scans[0], scans[1], own
+
+
+def _inliers(problem: Problem, matches: Matches, factor: float) -> int:
+    """Of the solver's best pose, once the source is multiplied by the factor."""
+    frames = np.float32(math.copysign(1, factor)) * matches.source_frames
+    changed = replace(matches, source=factor * matches.source, source_frames=frames)
+    pose = problem.solve(changed)
+    return 0 if pose is None else int(np.sum(changed.residuals(pose) < TOLERANCE))
+
+
+def _similarity(source: Scan, target: Scan, pose: Points) -> Points:
+    return np.asarray(coarse_icp(source, target, pose[None], 500, 12, scaling=True).poses[0])
+
+
+def _scale_of(similarity: Points) -> float:
+    return float(np.linalg.norm(similarity[:3, 0]))
+
+
+def _fitted_scale(source: Scan, target: Scan, pose: Points) -> float:
+    return _scale_of(_similarity(source, target, pose))
+
+
+def _fit(source: Scan, target: Scan, pose: Points) -> float:
+    """The geometric mean of each scan's share that lies closely on the other, so shrinking one gains nothing."""
+    sides = (source, target, pose), (target, source, np.asarray(np.linalg.inv(pose), np.float64))
+    gaps = [distances_to(other, evenly_spaced(own, 1500), moving) for own, other, moving in sides]
+    return math.sqrt(math.prod(np.nan_to_num(1 - np.square(each / _FITS)).clip(0).mean() for each in gaps))
+
+
+def _unit_factors(source: Cloud, target: Cloud) -> list[float]:
+    """The ratios of two units that would make the clouds most alike in size, if they are not."""
+    ratio = math.log(pick_radius([target]) / pick_radius([source]))
+    factors = sorted(_UNITS, key=lambda factor: abs(math.log(factor) - abs(ratio)))[:2]
+    # A part in millimetres may be a small thing in a scene in metres.
+    factors += [1000.0] * (abs(ratio) > math.log(50) and 1000.0 not in factors)
+    return [factor ** math.copysign(1, ratio) for factor in factors] if abs(ratio) > math.log(1.8) else []
+
+
+def _scale_reason(factor: float) -> str:
+    for ratio, names in _UNITS.items():
+        for exact, (ours, theirs) in (1 / ratio, names), (ratio, names[::-1]):
+            if abs(math.log(factor / exact)) < _LEAST_SCALING:
+                return (
+                    f"the scans differ in scale, as if the source's units were {ours} and the target's {theirs};"
+                    f" they align once the source's coordinates are multiplied by {exact:.6g}"
+                )
+    return f"the scans differ in scale; they align once the source's coordinates are multiplied by {factor:.4g}"

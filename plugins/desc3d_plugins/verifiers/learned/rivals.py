@@ -1,0 +1,52 @@
+"""Whether other poses fit as well as the best one, as in a symmetric part or in structure that repeats.
+
+Odds cannot tell: they grow with the overlap, and the largest overlap of two rows of shelves is seldom the true one.
+What tells two such poses apart is a surface that one of them leaves hovering beside the other scan.
+"""
+
+import numpy as np
+
+from desc3d.geometry import Indices, Mask, Points, coarse_icp, coarse_surface, distinct_poses
+from desc3d.interfaces import SAME_POSE
+from desc3d_plugins.verifiers.learned.candidates import Candidates
+from desc3d_plugins.verifiers.learned.contacts import BEYOND_NOISE, INLIER, LOOSE_INLIER, OVERLAP, count_contacts
+
+_MOST_RIVALS, _PROBES = 12, 6000
+# A rival has at least these log odds of its own, and lags the best pose's by at most so much.
+_LEAST_ODDS, _MOST_LAG = 0.0, 6.0
+# Where a scan is covered this far, so does a pose with this share of the inliers, whatever the descriptors say.
+COVERED, _AS_MANY = 0.85, 0.95
+# Beside the best pose: its least overlap, and how far its share of inliers may fall short.
+_LEAST_OVERLAP, _FEWER_INLIERS = 0.4, 0.05
+# Two counts of conflicts differ if they are this many standard deviations apart.
+_DEVIATIONS = 3.0
+
+
+def contenders(candidates: Candidates, odds: Points) -> Indices:
+    """The rows of the best pose, and then of the different ones that would be believed if they stood alone."""
+    order, side = np.argsort(-odds, kind="stable"), candidates.smaller
+    best = order[0]
+    likely = odds > max(_LEAST_ODDS, odds[best] - _MOST_LAG)
+    if candidates.coverage(best) > COVERED:
+        overlapping, inliers = candidates.contacts[side, best, [OVERLAP, INLIER]]
+        chance = 2 * np.sqrt(inliers * (1 - inliers / overlapping))  # among few points, two counts differ this much
+        likely |= candidates.contacts[side, :, INLIER] > _AS_MANY * inliers - chance
+    order = order[likely[order] | (order == best)]
+    points = coarse_surface(candidates.problem.source).points
+    return order.take(distinct_poses(candidates.refined.poses[order], points, 2 * SAME_POSE)[: 1 + _MOST_RIVALS])
+
+
+def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:
+    """Of the `contenders`: those that fit as well as any, and those that a conflict rules out."""
+    source, target = candidates.problem.source, candidates.problem.target
+    poses = coarse_icp(source, target, candidates.refined.poses[rows], 700, 15).poses
+    different = np.isin(np.arange(len(rows)), distinct_poses(poses, coarse_surface(source).points, 2 * SAME_POSE))
+    counts = count_contacts(source, target, poses, free_space=False, probes=_PROBES).sum(0)
+    overlap, conflicts = counts[:, OVERLAP] + 1, counts[:, BEYOND_NOISE]
+    inlier_shares = counts[:, LOOSE_INLIER] / overlap
+    is_wide = overlap > _LEAST_OVERLAP * overlap[0]
+    # A smaller overlap may simply have missed the places of conflict, so it does not set the standard.
+    clean = int(np.argmin(np.where(overlap > _AS_MANY * overlap[0], conflicts / overlap, np.inf)))
+    expected = conflicts[clean] * overlap / overlap[clean]
+    ruled_out = conflicts - expected > _DEVIATIONS * np.sqrt(conflicts + expected + 1)
+    return different & is_wide & ~ruled_out & (inlier_shares > inlier_shares[clean] - _FEWER_INLIERS), ruled_out

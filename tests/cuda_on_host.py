@@ -9,9 +9,10 @@ import re
 
 import llvmlite.binding as llvm
 import numpy as np
-from numba import _helperlib
 
 _LIBC, _WARP, _CONTEXT, _STACK = ctypes.CDLL(None), 32, 8192, 2**18
+# Never freed: their unwind tables would dangle, and crash the process's next C++ exception.
+_ENGINES = []
 _REGISTERS = ("tid.x", "ctaid.x", "ntid.x", "laneid")
 _RUNTIME = f"""
 @parameters = global ptr null
@@ -74,12 +75,11 @@ class OnHost:
         for module in others:
             whole.link_in(module)
         for function in whole.functions:
-            if function.is_declaration and not function.name.startswith(("llvm.", "numba_attempt")):
+            if function.is_declaration and not function.name.startswith("llvm."):
                 llvm.add_symbol(function.name, _address(function.name.removeprefix("__nv_")))
-        llvm.add_symbol("numba_attempt_nocopy_reshape", _helperlib.c_helpers["attempt_nocopy_reshape"])
         self.engine = llvm.create_mcjit_compiler(whole, llvm.Target.from_default_triple().create_target_machine(opt=0))
         self.engine.finalize_object()
-        self.engine.detach()  # if freed, its unwind tables would dangle, and crash the next C++ exception
+        _ENGINES.append(self.engine)
         self.call = ctypes.CFUNCTYPE(None)(self.engine.get_function_address("call"))
 
     def __call__(self, blocks, threads, words, warp):

@@ -87,6 +87,7 @@ def launched(monkeypatch, compiled):
         if variant not in compiled:
             ptx, _ = cuda_compiling.compile_ptx(*variant, H100)
             assert "sm_90" in ptx and "NRT_" not in ptx  # that would allocate on the device
+            cuda_compiling.assemble(ptx, H100)  # which fails on a helper that nothing links, as for `reshape`
             compiled[variant] = OnHost(modules[-1])
         compiled[variant](blocks, block, cuda_arguments.parameters_of(given), warp=variant[1])
 

@@ -78,9 +78,10 @@ def test_the_tables_that_were_misread(outside_data, name, expected):
         ("x,y,z\n" + "1,2,3\n" * 300 + "7\n", "line 302 has 1 values"),
         ("x,y,z\n1,2,3\n#####,2,3\n", "line 3 has `#####`"),
         ("A title\n" * 300 + "1,2,3\n", "no row with three numbers"),
+        ("id,x,y,z\n1,10.5,2,3\n2,11,5,6\n3,12,1,1\nTotal,33.5,8,10\n", "last row holds the totals"),
         ("1,2,3\n" * 300 + "7" * 2**20, "longer than"),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_doubt_is_refused(read, text, cause):
     with pytest.raises(InputError, match=cause):

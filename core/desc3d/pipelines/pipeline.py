@@ -25,8 +25,9 @@ from desc3d.pipelines.plan import Part, Plan, places_for
 from desc3d.pipelines.spec import Spec
 from desc3d.threads import keep_freed_memory, parallel_map, thread_count
 
-# Outside training: the most keypoints in a batch, and the bytes that a batch may take.
-_CHUNK, _GPU_CHUNK = (256, 2**28), (4096, 2**33)
+# Outside training: the most keypoints in a batch, and the bytes and the share of memory that it would take in training.
+# A GPU needs thousands of warps in one launch to be busy.
+_CHUNK, _GPU_CHUNK = (256, 2**28, 1 / 8), (8192, 2**35, 1 / 2)
 _GRAIN = 16
 # For what threads share: torch's generator, and a pipeline's mode.
 _lock = threading.RLock()
@@ -181,9 +182,9 @@ class Pipeline(nn.Module):
         arrays = {name: np.empty((count, *shapes[name]), np.float32) for name in fields if name in shapes}
         valid = np.empty(count, np.bool_)
         on_cpu = self.device.type == "cpu"
-        most, room = _CHUNK if on_cpu else _GPU_CHUNK
+        most, room, part = _CHUNK if on_cpu else _GPU_CHUNK
         each = max(bytes_per_keypoint(self.plan), scan.grid.search_bytes)  # a scan that is not downsampled may be dense
-        chunk = min(most, max(1, min(room, capacity(self.device) // 8) // each))
+        chunk = min(most, max(1, min(room, int(part * capacity(self.device))) // each))
         grain, workers = max(1, min(chunk // 16, _GRAIN)), thread_count() if on_cpu else 1
 
         @torch.no_grad()

@@ -56,6 +56,7 @@ class Training(Settings):
     sources: int = Field(4, ge=1, le=16, description="the scans, or pairs of scans, that a batch draws on")
     points: int = Field(2048, ge=32, le=2**16, description="the keypoints drawn from each whole shape")
     crop: float = Field(0.0, ge=0, le=1, description="the chance that a scan of a pair has a side cut off")
+    scale_jitter: float = Field(0.0, ge=0, le=1, description="the spread of the log of a pair's ratio of scales")
     draws: int = Field(512, ge=1, description="the keypoints drawn, on average, for each scan or pair that is prepared")
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = Field(3e-3, gt=0)
@@ -71,6 +72,7 @@ class Training(Settings):
     verifier_data: list[str] = Field(
         [], max_length=64, description="the generated datasets that those pairs come from, in place of the training's"
     )
+    refit_verifier: bool = Field(False, description="whether fine-tuning fits a learned verifier anew")
     validate_every: int = Field(250, ge=1)
     fine_tuning: FineTuning = FineTuning()
     seed: int = Field(0, ge=0, lt=2**63)

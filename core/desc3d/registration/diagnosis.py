@@ -42,8 +42,8 @@ _UNITS = {
 }
 # A probe uses this many of the best matches. A suspicion takes this many inliers, and this share of the pose's.
 _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.5
-# With this share of those as inliers, the scale is near enough for ICP to find it.
-_NEAR_SCALE = 0.4
+# From a pose that fits only a corner, ICP moves at least this far towards a very different scale.
+_DRIFT = 0.012
 # Beside the best rigid pose, the changed scan must fit this many times as well.
 _BETTER_MIRRORED, _BETTER_SCALED = 1.05, 1.03
 # How near a point must be to the other surface to fit, in support radii.
@@ -78,12 +78,13 @@ class _Pair:
         if pose is not None and problem is not None:
             matches = problem.matches[:_PROBED]
             inliers = int(np.sum(matches.residuals(pose) < TOLERANCE))
-            if is_likely and abs(math.log(factor := _fitted_scale(self.source, self.target, pose))) > _LEAST_SCALING:
-                yield factor, _LEVELS
+            fitted = _scale_of(_similarity(self.source, self.target, pose))
+            if is_likely and abs(math.log(fitted)) > _LEAST_SCALING:
+                yield fitted, _LEVELS
             most = _inliers(problem, matches, _MIRROR)
             if mirrored := most >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS):
                 yield _MIRROR, _LEVELS if problem.thorough or most > inliers else 1
-            if inliers < _NEAR_SCALE * len(matches):
+            if not is_likely or abs(math.log(fitted)) > _DRIFT:
                 most, factor = max((_inliers(problem, matches, factor), factor) for factor in _SCALES)
                 if most > max(inliers, _FEWEST_INLIERS):
                     yield factor, _LEVELS
@@ -140,10 +141,6 @@ def _similarity(source: Scan, target: Scan, pose: Points) -> Points:
 
 def _scale_of(similarity: Points) -> float:
     return float(np.linalg.norm(similarity[:3, 0]))
-
-
-def _fitted_scale(source: Scan, target: Scan, pose: Points) -> float:
-    return _scale_of(_similarity(source, target, pose))
 
 
 def _fit(source: Scan, target: Scan, pose: Points) -> float:

@@ -49,7 +49,8 @@ def make_example(scene: Scene, spec: Spec, needs: Needs, rng: np.random.Generato
         clouds = [cropped(cloud, rng) if rng.random() < spec.train.crop else cloud for cloud in clouds]
     mirror = rng.choice([-1.0, 1.0])
     rotations = [make_pose(mirror * random_rotation(rng)) for _ in clouds]
-    scans = [Scan(cloud.moved(rotation), radius, spec.voxel) for cloud, rotation in zip(clouds, rotations, strict=True)]
+    radii = radius, radius * (float(np.exp(rng.normal(0, spec.train.scale_jitter))) if spec.train.scale_jitter else 1)
+    scans = [Scan(cloud.moved(rotations[side]), radii[side], spec.voxel) for side, cloud in enumerate(clouds)]
     positions = scans[0].points[rng.permutation(len(scans[0].points))[:_PLACES]]
     if needs == Needs.PATCHES:
         return Example((scans[0],), (positions.astype(np.float32),))

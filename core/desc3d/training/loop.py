@@ -137,9 +137,9 @@ def _advice(error: Exception, learner: Pipeline, run: Run) -> str:
 def _finish(
     learner: Pipeline, run: Run, datasets: list[Dataset], out: Path, force: bool, fine_tune: bool, bar: Progress
 ) -> None:
-    """Write the best model, with its verifier fitted if that learns. Fine-tuning keeps the verifier as it was."""
+    """Write the best model, with its verifier fitted if that learns. Fine-tuning keeps it, unless asked to."""
     best, pairs = compose(run.best, learner.device), round(learner.spec.train.solver_pairs * learner.spec.train.steps)
-    if not fine_tune and isinstance(best.verifier, LearnedVerifier):
+    if (learner.spec.train.refit_verifier or not fine_tune) and isinstance(best.verifier, LearnedVerifier):
         if pairs >= _FEWEST_VERIFIER_PAIRS:
             fit_verifier(best, datasets, pairs, run, bar)
         else:

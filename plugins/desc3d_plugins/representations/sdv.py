@@ -86,7 +86,7 @@ def _grids(
                 for i in lanes(np.uint64(_padded(count) + _RUN)):
                     square = (np.float32(cell) - positions[axis, i]) ** 2
                     squares[axis, cell, i], weights[axis, cell, i] = square, _exp(fall * square)
-        grid = grids[k].reshape(side, side, side)
+        grid = grids[k]
         for y in range(side):
             sync_lanes()
             low, high = np.uint64(edges[y]), np.uint64(edges[y] + _padded(edges[y + 2 * margin] - edges[y]))
@@ -102,7 +102,7 @@ def _grids(
                         hit = squares[0, x, i] < slack[i]
                         total += row_weights[i] * weights[0, x, i] if hit else zero
                         hits += np.float32(hit)
-                    grid[z, y, x] = lane_sum(total) / max(lane_sum(hits), np.float32(1))
+                    grid[(z * side + y) * side + x] = lane_sum(total) / max(lane_sum(hits), np.float32(1))
         sync_lanes()
         grids[k, -1] = 0  # as in the authors' grids
         sync_lanes()

@@ -121,7 +121,6 @@ def _density(
     flat: Floats,
 ) -> None:
     _, shells, side, _ = signal.shape
-    padded = flat.reshape(shells + 2, side + 2, side + 2)
     to_row, to_shell, to_column = np.uint64(side + 2), np.uint64((side + 2) ** 2), np.uint64(1)
     for k in range(first, last):
         fill(flat, 0)
@@ -132,7 +131,7 @@ def _density(
             total += 1
             shell, row, column = cells[0, i] + _HALF, cells[1, i] + _HALF, cells[2, i]
             if not smooth:
-                accumulate(padded, (int(shell + _HALF), int(row + _HALF), int(column + _HALF)), np.float32(1))
+                accumulate(flat, _cell(int(shell + _HALF), int(row + _HALF), int(column + _HALF), side), np.float32(1))
                 continue
             s, j, a = np.uint32(shell), np.uint32(row), np.uint32(column)
             outer, lower, right = shell - np.float32(s), row - np.float32(j), column - np.float32(a)
@@ -141,8 +140,14 @@ def _density(
                 for cell, part in ((at, share - share * lower), (at + to_row, share * lower)):
                     accumulate(flat, cell, part - part * right)
                     accumulate(flat, cell + to_column, part * right)
-        _fold_borders(padded)
-        _normalise(padded, max(lane_sum(total), 1), cell_weights, signal[k])
+        _fold_borders(flat, shells, side)
+        _normalise(flat, max(lane_sum(total), 1), cell_weights, signal[k])
+
+
+@kernel
+def _cell(shell: int, row: int, column: int, side: int) -> np.uint64:
+    """Its place in the flat, padded grid. A GPU kernel cannot reshape."""
+    return np.uint64((shell * (side + 2) + row) * (side + 2) + column)
 
 
 @kernel
@@ -152,28 +157,27 @@ def _normalise(padded: Floats, total: int, cell_weights: Floats, signal: Floats)
         for j in range(side):
             scale = np.float32(1) / (np.float32(total) * cell_weights[j])
             for a in lanes(side):
-                signal[s, j, a] = padded[s + 1, j + 1, a] * scale
+                signal[s, j, a] = padded[_cell(s + 1, j + 1, a, side)] * scale
 
 
 @kernel
-def _fold_borders(padded: Floats) -> None:
+def _fold_borders(padded: Floats, shells: int, side: int) -> None:
     """Shells end, rows continue across the pole, and columns wrap."""
-    shells, side = padded.shape[0] - 2, padded.shape[1] - 2
     sync_lanes()
     for j in range(side + 2):
         for a in lanes(side + 2):
-            padded[1, j, a] += padded[0, j, a]
-            padded[shells, j, a] += padded[shells + 1, j, a]
+            padded[_cell(1, j, a, side)] += padded[_cell(0, j, a, side)]
+            padded[_cell(shells, j, a, side)] += padded[_cell(shells + 1, j, a, side)]
     sync_lanes()
     for s in range(1, shells + 1):
         for j in lanes(side + 2):
-            padded[s, j, 0] += padded[s, j, side]
-            padded[s, j, 1] += padded[s, j, side + 1]
+            padded[_cell(s, j, 0, side)] += padded[_cell(s, j, side, side)]
+            padded[_cell(s, j, 1, side)] += padded[_cell(s, j, side + 1, side)]
         sync_lanes()
         for a in lanes(side):
             opposite = a + side // 2 if a < side // 2 else a - side // 2
-            padded[s, 1, opposite] += padded[s, 0, a]
-            padded[s, side, opposite] += padded[s, side + 1, a]
+            padded[_cell(s, 1, opposite, side)] += padded[_cell(s, 0, a, side)]
+            padded[_cell(s, side, opposite, side)] += padded[_cell(s, side + 1, a, side)]
     sync_lanes()
 
 

@@ -1,4 +1,4 @@
-"""When a table without a header may not begin with its coordinates."""
+"""When a table's first column, or its last row, may not hold coordinates."""
 
 from typing import Any
 
@@ -31,6 +31,13 @@ def first_column_doubt(named: Fields) -> str | None:
     if np.all(steps == 1) or (np.all(steps >= 0) and (fractional[3] or not any(fractional[1:3]))):
         return "its first column only rises, like times or point numbers"
     return None
+
+
+def ends_in_totals(axes: list[NDArray[Any]]) -> bool:
+    """Whether the last x, y and z are the sums of those above, as a spreadsheet adds them, and lie beyond them."""
+    if len(axes[0]) < _FEWEST_ROWS or not all(np.isclose(own[-1], own[:-1].sum(), 1e-5, 0) for own in axes):
+        return False
+    return any(abs(own[-1]) > 2 * abs(own[:-1]).max() for own in axes)
 
 
 def _is_whole(column: NDArray[Any]) -> bool:

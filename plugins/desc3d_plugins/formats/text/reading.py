@@ -25,7 +25,7 @@ from desc3d.geometry import Cloud
 from desc3d_plugins.formats._common import check_count
 from desc3d_plugins.formats._lines import count_lines, encoded, map_in_order, open_text, read_line, text_blocks
 from desc3d_plugins.formats.text.cells import MOST_LINES_IN_A_CELL, is_blank, is_comment
-from desc3d_plugins.formats.text.doubt import first_column_doubt
+from desc3d_plugins.formats.text.doubt import ends_in_totals, first_column_doubt
 from desc3d_plugins.formats.text.layout import NAME_THEM, Layout, find_layout
 from desc3d_plugins.formats.text.rows import Block, Kind, read_block
 
@@ -54,6 +54,8 @@ def read(
     columns = _joined(parts, layout)
     if counts:
         check_count(sum(counts), len(columns[0]))
+    if ends_in_totals([columns[axis] for axis in layout.axes]):
+        raise FormatError("its last row holds the totals of the others, and is no point. Delete that row")
     header = _units(layout)
     if header.height_scale != 1:  # a table that is written again has no place to say so
         columns[layout.axes[2]] *= header.height_scale

@@ -153,7 +153,8 @@ def _soften(
     for view in range(first, last):
         camera, image = cameras[view], images[view]
         count = leaves_in_view(boxes, camera, near, far, planes, leaves)
-        fill(totals.reshape(-1), _BACKGROUND_WEIGHT)
+        for row in range(side):
+            fill(totals[row], _BACKGROUND_WEIGHT)
         for blending in (True, False):  # first the image, then each disc's share of its gradient
             for leaf in leaves[:count]:
                 project(points, leaf, camera, near, far, side, discs)

@@ -14,9 +14,9 @@ from desc3d_plugins.verifiers.learned.features import SIGNS
 SIZE = len(SIGNS)
 # Several networks are fitted together and averaged, which evens out their luck.
 _NETWORKS, _HIDDEN = 4, 16
-_STEPS, _SAMPLES_A_STEP = 600, 400
+_STEPS, _SAMPLES_A_STEP = 1500, 300
 # Noise on the standardised features while fitting, so that no one measure is trusted too far.
-_NOISE = 0.1
+_NOISE = 0.05
 _MOST_ODDS = 30
 
 

@@ -33,7 +33,8 @@ def contenders(candidates: Candidates, odds: Points) -> Indices:
         likely |= candidates.contacts[side, :, INLIER] > _AS_MANY * inliers - chance
     order = order[likely[order] | (order == best)]
     points = coarse_surface(candidates.problem.source).points
-    return order.take(distinct_poses(candidates.refined.poses[order], points, 2 * SAME_POSE)[: 1 + _MOST_RIVALS])
+    different: Indices = order[distinct_poses(candidates.refined.poses[order], points, 2 * SAME_POSE)]
+    return different[: 1 + _MOST_RIVALS]
 
 
 def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:

@@ -218,7 +218,7 @@ def contenders(name, cloud, folder):
     if shutil.which("pdal"):
         source, tiny = folder / "source.las", folder / "tiny.las"
         desc3d.write(tiny, np.eye(3))
-        if name in IN_PDAL["read"]:
+        if name in IN_PDAL["read"] and "lzf" not in ours.name:
             found["read"]["PDAL"] = lambda: timed(pdal, ours) - timed(pdal, tiny)
         if name in IN_PDAL["write"]:
             desc3d.write(source, cloud)

@@ -140,6 +140,14 @@ def test_pairs_show_the_same_places(room, tmp_path, layout):
     assert (table < table.diag()[:, None]).float().mean(1).median() < 0.05
 
 
+def test_jitter_gives_the_scans_of_a_pair_different_scales():
+    spec = desc3d.compose({"stages": ["points", "pointnet"], "train": {"scale_jitter": 0.3}}).spec
+    example = make_example(open_dataset(None)[9], spec, Needs.PAIRS, np.random.default_rng(0))
+    ours, theirs = (scan.to_cloud(own[:50]) for scan, own in zip(example.scans, example.positions, strict=True))
+    assert abs(np.log(example.scans[0].radius / example.scans[1].radius)) > 0.02
+    assert abs(pdist(ours) - pdist(theirs)).mean() < 0.15 * example.scans[1].radius
+
+
 def test_cropping_cuts_scans_and_keeps_their_pairs_true():
     scene, spec = open_dataset(None)[0], desc3d.compose("equivariant").spec.model_copy(update={"voxel": 0})
     for crop in 0, 1:

@@ -11,6 +11,7 @@ import torch
 from rich.progress import Progress
 
 from desc3d import registry
+from desc3d.datasets import dataset_name
 from desc3d.errors import InputError
 from desc3d.geometry import Points, Refinement
 from desc3d.interfaces import Dataset, LearnedVerifier, Problem, TrainingSample, Verification, Verifier
@@ -69,6 +70,7 @@ def fit_verifier(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, ru
     samples = run.processes.gathered(samples)
     if run.processes.is_rank_0:
         pipeline.verifier.fit(samples, pipeline.spec.train.seed)
+        pipeline.provenance["verifier"] = {"data": [dataset_name(each) for each in datasets], "pairs": count}
 
 
 def _samples_of(pipeline: Pipeline, datasets: Sequence[Dataset], index: int) -> list[TrainingSample]:

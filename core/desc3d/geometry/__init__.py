@@ -8,7 +8,7 @@ from desc3d.geometry.free_space import NO_RANGE_IMAGE, RangeImage, clearance, fr
 from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
 from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.overlap import denoised_eigenvalue, overlap_of, relief_correlation
+from desc3d.geometry.overlap import denoised_eigenvalue, hovers, is_above, overlap_of, relief_correlation
 from desc3d.geometry.poses import (
     distinct_poses,
     fit_pose,
@@ -82,7 +82,9 @@ __all__ = [
     "fit_pose",
     "free_space_violation",
     "has_attribute",
+    "hovers",
     "inverse",
+    "is_above",
     "locate_sensor",
     "make_pose",
     "make_surface",

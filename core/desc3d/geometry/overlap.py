@@ -5,7 +5,7 @@ from scipy.linalg import eigvalsh
 
 from desc3d.compute import kernel
 from desc3d.geometry.arrays import Indices, Points
-from desc3d.geometry.poses import move
+from desc3d.geometry.poses import inverse, move
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface, evenly_spaced, fine_surface
 from desc3d.geometry.surface import Surface, fit_normal, nearest
@@ -47,6 +47,13 @@ def count_overlapping(source: Scan, target: Scan, pose: Points) -> int:
     return len(_overlapping(coarse_surface(source), coarse_surface(target), pose))
 
 
+def hovering_share(source: Scan, target: Scan, pose: Points) -> float:
+    """For each point that overlaps the other scan, how many hover beside it, as they do where a fit is false."""
+    ours, theirs = coarse_surface(source), coarse_surface(target)
+    hovering, overlapping = np.add(_hovering(ours, theirs, pose), _hovering(theirs, ours, inverse(pose)))
+    return float(hovering / (overlapping + 1))
+
+
 def information_matrix(levers: Points, own: Points, other: Points) -> Points:
     """(6, 6): the squared gaps that a small rotation and translation open along the normals, summed over the points.
 
@@ -83,6 +90,30 @@ def _normalised_overlap(source: Scan, target: Scan, pose: Points) -> tuple[Point
     levers, own, other = overlapping(source, target, pose)
     levers -= levers.sum(0) / max(len(levers), 1)
     return levers / np.sqrt(np.square(levers).sum() / max(len(levers), 1) + 1e-30), own, other
+
+
+@kernel
+def is_above(height: float, squared_distance: float) -> bool:
+    """Whether a point lies over a coarse surface's nearest point, and not beyond that surface's edge."""
+    return squared_distance - height**2 < (0.8 * COARSE_VOXEL) ** 2
+
+
+@kernel
+def hovers(height: float, squared_distance: float) -> bool:
+    return height > 0.7 * COARSE_VOXEL and is_above(height, squared_distance)
+
+
+@kernel
+def _hovering(ours: Surface, theirs: Surface, pose: Points) -> tuple[int, int]:
+    hovering, overlapping = 0, 0
+    for row in range(len(ours.points)):
+        position = transformed(pose, row_of(ours.points, row))
+        partner = nearest(theirs, position, theirs.radius)
+        if partner >= 0:
+            offset = add(position, row_of(theirs.points, partner), -1.0)
+            hovering += hovers(abs(dot(offset, row_of(theirs.normals, partner))), dot(offset, offset))
+            overlapping += dot(offset, offset) < COARSE_VOXEL**2
+    return hovering, overlapping
 
 
 @kernel

@@ -77,7 +77,7 @@ class Verification:
     """(H,) `confidences` in [0, 1] for H `candidates`, which may include some from earlier levels.
 
     `status` is what speaks most against the best one, and is reported if that is no success; `reason` may put it in
-    other words. `ceiling` caps the confidence for a cause that no finer level removes, such as symmetry. `state` is the
+    other words. `ceiling` caps the confidence for a cause that its odds do not show, such as symmetry. `state` is the
     verifier's own, for the next level. `alternatives` are the rows of other candidates that fit too, best first.
     """
 

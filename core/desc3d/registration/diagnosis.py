@@ -18,7 +18,7 @@ from desc3d.geometry import (
     make_pose,
     pick_radius,
 )
-from desc3d.geometry.overlap import distances_to
+from desc3d.geometry.overlap import distances_to, hovering_share
 from desc3d.geometry.voxels import capped
 from desc3d.interfaces import SUCCESS, TOLERANCE, Matches, Problem, Status
 from desc3d.registration.downsampling import downsample
@@ -44,8 +44,10 @@ _UNITS = {
 _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.5
 # From a pose that fits only a corner, ICP moves at least this far towards a very different scale.
 _DRIFT = 0.012
-# Beside the best rigid pose, the changed scan must fit this many times as well.
-_BETTER_MIRRORED, _BETTER_SCALED = 1.05, 1.03
+# How well the changed scan fits, beside the best rigid pose.
+_NEARLY_AS_WELL, _BETTER, _FAR_BETTER = 0.85, 1.04, 2.5
+# It fits more cleanly if the share of points that hover is this many times as large, less the second number.
+_CLEANER, _FEW_HOVER = 0.8, 0.002
 # How near a point must be to the other surface to fit, in support radii.
 _FITS = 0.05
 _LEVELS = 2
@@ -108,11 +110,17 @@ class _Pair:
             pose = _similarity(source, target, pose)
             if abs(math.log(exact := factor * _scale_of(pose))) <= _LEAST_SCALING:
                 return None
-        if self.estimate.pose is not None:
-            margin = _BETTER_MIRRORED if factor == _MIRROR else _BETTER_SCALED
-            if _fit(source, target, pose) < margin * _fit(self.source, self.target, self.estimate.pose):
-                return None
-        return exact, other.confidence
+        return (exact, other.confidence) if self._fits_better(source, target, pose, factor) else None
+
+    def _fits_better(self, source: Scan, target: Scan, pose: Points, factor: float) -> bool:
+        if (rigid := self.estimate.pose) is None:
+            return True
+        gain = _fit(source, target, pose) / (_fit(self.source, self.target, rigid) + 1e-9)
+        if factor != _MIRROR or self.estimate.confidence < SUCCESS:
+            return gain > _BETTER
+        # A room's corner is nearly its own mirror image, which may overlap more than the truth does, but less cleanly.
+        before, after = hovering_share(self.source, self.target, rigid), hovering_share(source, target, pose)
+        return gain > _FAR_BETTER or (gain > _NEARLY_AS_WELL and after < _CLEANER * before - _FEW_HOVER)
 
     def _changed(self, factor: float) -> tuple[Scan, Scan, tuple[float, float]]:
         """The scans with the source multiplied by the factor or, where that is less work, the target divided by it."""

@@ -154,7 +154,7 @@ class Registrar:
 
     def _is_decided(self, verification: Verification) -> bool:
         enough = max(self.solver.enough if self.verifier.ranks else 0, self.verifier.threshold)
-        return bool(np.max(verification.confidences) >= enough)
+        return verification.confidence >= enough
 
     def _detected(self, source: Scan, target: Scan) -> Iterator[Level]:
         level = Level(source.derived(self, self._keypoints), target.derived(self, self._keypoints))

@@ -68,7 +68,9 @@ class Learned(LearnedVerifier):
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         measured = Candidates.measured(problem, candidates)
-        return _verification(measured, self.network.log_odds(measured.features()))
+        odds = self.network.log_odds(measured.features())
+        # A quick level has too few candidates to choose among rivals, or to list them. Any rival sends it on.
+        return _verification(measured, odds) if problem.thorough else _among_rivals(measured, odds)
 
     def conclude(self, verification: Verification) -> Verification:
         candidates: Candidates = verification.state

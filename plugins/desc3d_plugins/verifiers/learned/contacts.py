@@ -17,6 +17,8 @@ from desc3d.geometry import (
     clearance,
     coarse_surface,
     dot,
+    hovers,
+    is_above,
     nearest,
     range_image,
     rotated,
@@ -122,13 +124,13 @@ def _count(
             normal, offset = row_of(fixed.normals, j), add(position, row_of(fixed.points, j), -1.0)
             height, square = abs(dot(offset, normal)), dot(offset, offset)
             least, most = min(moving.variation[i], fixed.variation[j]), max(moving.variation[i], fixed.variation[j])
-            hovers = height > 0.7 * COARSE_VOXEL and square - height**2 < (0.8 * COARSE_VOXEL) ** 2
-            tally[OFF_PLANE] += hovers
-            tally[OFF_FLAT] += hovers and least < _FLAT
+            if hovers(height, square):
+                tally[OFF_PLANE] += 1
+                tally[OFF_FLAT] += least < _FLAT
             # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
             noise = fixed.radius * math.sqrt((least + most) / 3) + _LEAST_NOISE
             tally[NEAR] += 1
-            tally[BEYOND_NOISE] += height > 3 * noise and square - height**2 < (0.8 * COARSE_VOXEL) ** 2
+            tally[BEYOND_NOISE] += height > 3 * noise and is_above(height, square)
             if square < (1.1 * COARSE_VOXEL) ** 2:
                 own = scaled(rotated(pose, row_of(moving.normals, i)), 1 / scale)
                 parallel, sign = abs(dot(normal, own)), math.copysign(1.0, dot(normal, own))

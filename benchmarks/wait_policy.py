@@ -16,7 +16,7 @@ from timing import finish, report, seconds
 
 def train():
     with TemporaryDirectory() as folder:
-        desc3d.train("spherical+s2cnn+folding", f"{folder}/model.safetensors", steps=60, device="cpu")
+        desc3d.train("spherical+s2cnn+folding", f"{folder}/model.safetensors", steps=40, device="cpu")
 
 
 def gain():

@@ -48,7 +48,9 @@ changed = [(a, b) for a, b in zip(before, settings()) if a != b]
 assert not changed, changed
 assert "sympy" not in sys.modules  # torch imports it on some paths, which takes half a second
 
-loader = torch.utils.data.DataLoader(pipelines, None, num_workers=2, collate_fn=work, timeout=120)
+loader = torch.utils.data.DataLoader(
+    pipelines, None, num_workers=2, collate_fn=work, timeout=120, multiprocessing_context="fork"
+)
 for ours, theirs in zip(here, loader, strict=True):
     assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(ours)
 

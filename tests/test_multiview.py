@@ -11,6 +11,7 @@ from desc3d.geometry import Patches, Scan
 from desc3d.interfaces import Batch
 from desc3d.pipelines import import_weights
 from desc3d_plugins.encoders.instance_norm import normalise_and_rectify
+from desc3d_plugins.importers._checkpoints import read_checkpoint
 from desc3d_plugins.representations.renders import adaptive_radii
 from desc3d_plugins.representations.renders.clustering import clustered_directions
 from desc3d_plugins.representations.renders.culling import LEAF, leaves_in_view, make_discs
@@ -236,3 +237,22 @@ def test_bfloat16_changes_descriptors_little(checkpoint, room):
     models = (import_weights([checkpoint], precision) for precision in ("float32", "bfloat16"))
     exact, quick = (desc3d.describe(room[0], 8, model).descriptors for model in models)
     assert np.linalg.norm(exact - quick, axis=1).max() < 0.05
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_checkpoints_of_both_formats_are_read_and_run_no_code(tmp_path, zipped):
+    class Runs:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    whole, path = torch.arange(24.0).view(4, 6), tmp_path / "a.pth"
+    tensors = {"view": whole[1:, ::2].T, "whole": whole, "count": torch.tensor(3), "wide": torch.ones(2).double()}
+    torch.save(tensors, path, _use_new_zipfile_serialization=zipped)
+    torch.testing.assert_close(read_checkpoint(path), {name: each.float() for name, each in tensors.items()})
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(desc3d.InputError, match="truncated"):
+        read_checkpoint(path)
+    torch.save({"weight": Runs()}, path, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(desc3d.InputError, match="other than named tensors"):
+        read_checkpoint(path)
+    assert not (tmp_path / "ran").exists()

@@ -127,11 +127,19 @@ class _Pair:
         pipeline, scans = self.registrar.pipeline, [self.source, self.target]
         side = int(len(self.target.points) < len(self.source.points) / 2)
         own = (1.0, 1 / factor) if side else (factor, 1.0)
-        changed = capped(scans[side].cloud).moved(make_pose(own[side] * np.eye(3)))
-        if 0.5 < abs(factor) < 2:  # the other scan keeps its features
-            scans[side] = pipeline.scan(changed, scans[side].radius)
+
+        def changed(scan: Scan) -> Cloud:
+            return capped(scan.cloud).moved(make_pose(own[side] * np.eye(3)))
+
+        def at_its_radius(scan: Scan) -> Scan:
+            return pipeline.scan(changed(scan), scan.radius)
+
+        if factor == _MIRROR:  # among many scans, one may be suspected in several pairs
+            scans[side] = scans[side].derived(Status.MIRRORED, at_its_radius)
+        elif 0.5 < factor < 2:  # the other scan keeps its features
+            scans[side] = at_its_radius(scans[side])
         else:
-            scans = downsample(pipeline, *((self.source.cloud, changed) if side else (changed, self.target.cloud)))
+            scans = downsample(pipeline, *(changed(x) if n == side else x.cloud for n, x in enumerate(scans)))
         return scans[0], scans[1], own
 
 

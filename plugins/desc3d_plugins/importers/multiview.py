@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from desc3d.interfaces import Importer, InputError
@@ -24,7 +23,7 @@ class MultiviewCheckpoint(Importer):
     def weights(self, files: Sequence[Path]) -> dict[str, Tensor]:
         found: dict[str, tuple[Path, dict[str, Tensor]]] = {}
         for file in (file for file in files if file.suffix.lower() == ".pth"):
-            tensors = _read(file)
+            tensors = read_checkpoint(file)
             for module in (module for module, mark in _MARKS.items() if mark in tensors):
                 if module in found:
                     raise InputError(
@@ -45,11 +44,3 @@ class MultiviewCheckpoint(Importer):
             }
         except KeyError as error:
             raise InputError(f"The checkpoint lacks the tensor {error}.") from error
-
-
-def _read(file: Path) -> dict[str, Tensor]:
-    try:
-        # weights_only rebuilds tensors and plain containers, and refuses whatever would run code.
-        return {name: value.float() for name, value in torch.load(file, "cpu", weights_only=True).items()}
-    except Exception as error:
-        raise InputError(f"{file} is truncated, or holds something other than named tensors.") from error

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from desc3d.interfaces import Importer, InputError
+from desc3d_plugins.importers._checkpoints import read_checkpoint
 
 # For each of their modules, a tensor that only it has.
 _MARKS = {"renderer": "rho", "cnn": "layer1.conv.weight", "pool": "attn.0.weight", "embed": "0.weight"}

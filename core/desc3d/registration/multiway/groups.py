@@ -41,11 +41,11 @@ class Groups:
     """Each scan has a group's `label`, and a pose from its own units into that group's frame.
 
     `merge_edges` are the edges that the groups were merged by. `path_confidence[i, j]` is that of the least confident
-    merge on the path from one scan to the other.
+    merge on the path from one scan to the other. A merge takes the confidence `threshold`, as a pair's success does.
     """
 
-    def __init__(self, scans: Sequence[Scan]) -> None:
-        self.scans = scans
+    def __init__(self, scans: Sequence[Scan], threshold: float = SUCCESS) -> None:
+        self.scans, self.threshold = scans, threshold
         self.labels = np.arange(len(scans))
         self.poses = np.tile(np.eye(4), (len(scans), 1, 1))
         self.merge_edges: list[Edge] = []
@@ -111,7 +111,7 @@ class Groups:
 
     def _proposals(self, edges: list[Edge], confidences: Mapping[Edge, float]) -> list[Proposal]:
         """The different poses that the edges between two groups speak for, if well enough, the best first."""
-        needed = math.log(2 * math.sqrt(len(edges)))  # the more pairs were tried, the likelier one is right by chance
+        tries = math.sqrt(len(edges))  # the more pairs were tried, the likelier one is right by chance
         left, found = (
             sorted((edge for edge in edges if confidences[edge] > _LEAST_CONFIDENCE), key=lambda x: -confidences[x]),
             [],
@@ -123,8 +123,9 @@ class Groups:
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
             support = sum(_support(edge, confidences[edge]) for edge in agreeing)
-            if support > needed and confidences[first] >= SUCCESS:
-                found.append(Proposal(moving, fixed, agreeing, support, 1 - math.exp(needed - support) / 2))
+            confidence = 1 - tries * math.exp(-support)
+            if confidence > self.threshold and confidences[first] >= SUCCESS:
+                found.append(Proposal(moving, fixed, agreeing, support, confidence))
         return sorted(found, key=lambda proposal: -proposal.support)
 
     def _violation(self, proposal: Proposal, poses: Points) -> float:

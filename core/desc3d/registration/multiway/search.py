@@ -118,6 +118,6 @@ class Search:
         for pair, found in zip(pairs, map_with_progress(align, pairs, self.bar, "aligning pairs"), strict=True):
             self.estimates[pair], self._edges[pair] = found
         self._exhausted.update(pairs if levels is None else ())
-        groups = Groups(self.scans)
+        groups = Groups(self.scans, self.registrar.verifier.threshold)
         groups.join(self.confidences)
         return groups

@@ -139,7 +139,8 @@ class _Pair:
         elif 0.5 < factor < 2:  # the other scan keeps its features
             scans[side] = at_its_radius(scans[side])
         else:
-            scans = downsample(pipeline, *(changed(x) if n == side else x.cloud for n, x in enumerate(scans)))
+            source, target = (changed(scan) if n == side else scan.cloud for n, scan in enumerate(scans))
+            scans = downsample(pipeline, source, target)
         return scans[0], scans[1], own
 
 

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 import desc3d
 from desc3d.datasets import open_dataset
 from desc3d.evaluation.metrics import pose_is_right
-from desc3d.geometry import inverse, make_pose, move, pick_radius, pose_error, random_rotation
+from desc3d.geometry import inverse, make_pose, move, pick_radius, pose_error, random_rotation, scale_of
 
 MIRROR = np.diag([-1.0, 1, 1, 1])
 
@@ -25,6 +25,7 @@ class Case:
     target: desc3d.Cloud
     is_right: object = lambda pose: False
     expect: str = "success"
+    truth: np.ndarray | None = None
 
     def rotated(self, rng):
         one, other = (make_pose(random_rotation(rng)) for _ in range(2))
@@ -42,7 +43,8 @@ def table(path):
 
 def near(truth, points, degrees, distance, pose):
     gaps = move(points[::10], pose) - move(points[::10], truth)
-    return pose_error(pose, truth, points[0])[0] < degrees and np.sqrt(np.square(gaps).sum(1).mean()) < distance
+    rigid = [make_pose(each[:3, :3] / scale_of(each)) for each in (pose, truth)]
+    return pose_error(*rigid, points[0])[0] < degrees and np.sqrt(np.square(gaps).sum(1).mean()) < distance
 
 
 def labelled(dataset, low=0.0, high=1.0, every=1):
@@ -51,7 +53,7 @@ def labelled(dataset, low=0.0, high=1.0, every=1):
         for pair in [pair for pair in scene.pairs if low <= (pair.overlap or 0) < high][::every]:
             source, target = scene.cloud(pair.source), scene.cloud(pair.target)
             test = partial(pose_is_right, pair=pair, source=source.points)
-            yield Case(f"{scene.name} {pair.source} {pair.target}", source, target, test)
+            yield Case(f"{scene.name} {pair.source} {pair.target}", source, target, test, truth=pair.pose)
 
 
 def generated(name, count):

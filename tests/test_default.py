@@ -127,7 +127,7 @@ def test_compatibility():
     a, b, m, n = rng.normal(size=(4, 300, 3))
     m, n = (axes / np.linalg.norm(axes, axis=1, keepdims=True) for axes in (m, n))
     bits = np.zeros((300, 5), np.uint64)
-    columns = np.ascontiguousarray(np.hstack([a, b, m, n]).T, np.float32)
+    columns = np.ascontiguousarray(np.c_[a, b, m, n, heights := 0.3 * rng.normal(size=300)].T, np.float32)
     consensus._compatible(0, 300, columns, 0.25, bits.view(np.uint8), np.empty(40, np.uint64))
 
     def measures(points, axes):
@@ -137,6 +137,7 @@ def test_compatibility():
 
     here, gaps = measures(a, m)[0], abs(measures(a, m) - measures(b, n))
     expected = (gaps[0] < 0.25) & (here > 0.375) & (gaps[1] < 0.4) & (gaps[2:] < 0.4 * here + 0.25).all(0)
+    expected &= abs(heights - heights[:, None]) < 0.1 * here + 0.25
     assert expected.any()
     np.testing.assert_array_equal(np.unpackbits(bits.view(np.uint8), axis=1, bitorder="little")[:, :300], expected)
 

@@ -15,13 +15,13 @@ from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
 from desc3d.interfaces import Status
 from desc3d.progress import progress_bar
 from desc3d.registration import extraction
+from desc3d.registration.estimate import Estimate
 from desc3d.registration.multiway import listing
 from desc3d.registration.multiway import register as joining
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
-from desc3d.registration.registrar import Estimate
 
 
 def assert_near(estimate, truth, at, degrees=1.5, distance=0.04):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from desc3d.geometry import Cloud
     from desc3d.pipelines import Pipeline, compose
     from desc3d.registration import Registration, register
+    from desc3d.registration.deviation import deviations
     from desc3d.registration.multiway import Assembly, register_many
     from desc3d.registration.pose_files import write_poses
     from desc3d.training import batches, train
@@ -36,6 +37,7 @@ _HOMES = {
     "describe": "features",
     "describe_folder": "features",
     "detect": "features",
+    "deviations": "registration.deviation",
     "draw": "viz.drawing",
     "evaluate": "evaluation",
     "evaluate_keypoints": "evaluation",
@@ -63,6 +65,7 @@ __all__ = [
     "describe",
     "describe_folder",
     "detect",
+    "deviations",
     "draw",
     "evaluate",
     "evaluate_keypoints",

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -92,7 +93,7 @@ def distribute(take: Callable[[Iterator[int]], None], count: int, helpers: int, 
     With `here`, the caller takes part. It then never waits for a thread that has not begun, so calls may nest.
     """
     places = iter(range(count))
-    others = [_pool(of).submit(take, places) for _ in range(helpers)]
+    others = [_pool(of).submit(copy_context().run, take, places) for _ in range(helpers)]
     try:
         take(places) if here else wait(others)
     finally:

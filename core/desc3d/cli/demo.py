@@ -10,7 +10,7 @@ import typer
 
 import desc3d
 from desc3d.cli.common import DeviceOption, ForceOption, PipelineOption, note
-from desc3d.cli.register import show_registration
+from desc3d.cli.summaries import show_registration
 
 # Training holds out every scene whose number ends in 9.
 _SCENE = 79

@@ -1,8 +1,9 @@
 """`desc register`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,9 +20,9 @@ from desc3d.cli.common import (
     RadiusOption,
     SeedOption,
     note,
-    note_dropped,
     read_scan,
 )
+from desc3d.cli.summaries import show_assembly, show_registration
 from desc3d.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,6 +66,29 @@ def register(
             " 0 is the best guess, and 1 the first alternative.",
         ),
     ] = None,
+    initial: Annotated[
+        str | None,
+        typer.Option(metavar="POSE", help="A guess of the pose: a .txt, .json, .log or .npy, or 'identity'."),
+    ] = None,
+    within: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="DEGREES LENGTH", help="How far off the guess may be.")
+    ] = None,
+    up: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="AXIS", help="The up axis of level scans: z, -y or 0,0,1. Give it twice to name each one's."
+        ),
+    ] = None,
+    scale: Annotated[bool, typer.Option("--scale", help="Find a similarity, at any scale.")] = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop searching after this long, not counting start-up.")
+    ] = None,
+    deviations: Annotated[
+        bool, typer.Option("--deviations", help="Add each point's signed distance from the target to --out.")
+    ] = False,
+    tolerance: Annotated[
+        float | None, typer.Option(min=0, metavar="LENGTH", help="Also give the share of points within this distance.")
+    ] = None,
 ) -> None:
     """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, or a folder, the first."""
     from desc3d.files import check_writable
@@ -72,30 +96,55 @@ def register(
     is_pair, poses = len(scans) == 2 and not any(path.is_dir() for path in scans), pose or []
     if len(scans) == 1 and scans[0].is_file():
         raise InputError(f"Name a second scan to align {scans[0]} with, or a folder of scans.")
-    if not is_pair and (correspondences or accept is not None):
-        raise InputError(f"{'--correspondences' if correspondences else '--accept'} is for a pair of scans.")
+    for_pairs: dict[str, object] = {
+        "correspondences": correspondences,
+        "accept": accept,
+        "initial": initial,
+        "within": within,
+        "up": up,
+    }
+    for_pairs |= {"scale": scale or None, "budget": budget, "deviations": deviations or None, "tolerance": tolerance}
+    if not is_pair and (given := [name for name, value in for_pairs.items() if value is not None]):
+        raise InputError(f"--{given[0]} is for a pair of scans.")
+    if deviations and not out and tolerance is None:
+        raise InputError("--deviations are written with the moved source, so name a file for it with --out.")
+    if len(up or ()) > 2:
+        raise InputError("Give --up once for both scans, or once for each.")
     if len(columns or ()) > 1 + is_pair:
         raise InputError("Give --columns once for all tables or, for a pair, once for each scan.")
     named = [None if each == "auto" else each for each in columns or ["auto"]]
     files = scans if is_pair else _inputs(scans, [path for path in (out, *poses) if path])
     names = [str(path) for path in files]
-    others = [Path(each) for each in (pipeline, detector, correspondences) if each]
+    others = [Path(each) for each in (pipeline, detector, correspondences, initial) if each]
     _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, *others])
     options = pipeline, radius, device, keypoints, seed, detector
     clouds = [read_scan(scans[0], named[0]), read_scan(scans[1], named[-1])] if is_pair else []
     result: Registration | Assembly
+    distances = None
     if is_pair:
         if out:
             check_writable(out, clouds[0])
         matches = _correspondences(correspondences, clouds) if correspondences else None
-        result = desc3d.register(clouds[0], clouds[1], *options, correspondences=matches)
+        result = desc3d.register(
+            clouds[0],
+            clouds[1],
+            *options,
+            correspondences=matches,
+            initial=_identity(clouds) if initial == "identity" else initial,
+            within=within,
+            up=up and [up[0], up[-1]],
+            scale=scale,
+            budget=budget,
+        )
         result = result if accept is None else result.accepted(accept)
-        show_registration(result, as_json)
+        if (deviations or tolerance is not None) and result.success:
+            distances = desc3d.deviations(clouds[0], clouds[1], result)
+        show_registration(result, as_json, distances, tolerance)
     else:
         if out:
             _check_faces(out, files)
         result = desc3d.register_many(scans, *options, progress=True, columns=named[0])
-        _show_assembly(result, as_json)
+        show_assembly(result, as_json)
 
     trusted = (
         result.success if isinstance(result, desc3d.Registration) else result.transforms[result.reference] is not None
@@ -110,8 +159,26 @@ def register(
         desc3d.report(report, result, clouds, force)
     if out and trusted:
         moved = result.merged() if isinstance(result, desc3d.Assembly) else clouds[0].moved(result.transform, clouds[1])
+        if distances is not None:
+            moved = replace(moved, fields={**moved.fields, _unused("deviation", moved.fields): distances.astype("f4")})
         desc3d.write(out, moved, force)
     raise typer.Exit(0 if result.success else 1)
+
+
+def _identity(clouds: Sequence["Cloud"]) -> Any:
+    """The pose of scans that are already in one frame, though they may state different units."""
+    import numpy as np
+
+    from desc3d.files.units import between_units, common_unit
+
+    headers = [cloud.header for cloud in clouds]
+    return between_units(np.eye(4), headers[0], headers[1], common_unit(reversed(headers)))
+
+
+def _unused(name: str, taken: Iterable[str]) -> str:
+    from desc3d.files import distinct_names
+
+    return distinct_names([*taken, name])[-1]
 
 
 def _inputs(scans: Sequence[Path], outputs: Sequence[Path]) -> list[Path]:
@@ -166,54 +233,3 @@ def _correspondences(path: Path, clouds: Sequence["Cloud"]) -> Any:
     if table.ndim == 2 and any(cloud.dropped for cloud in clouds):
         note(f"The rows in {path} are taken not to count the dropped points. If they do, give coordinates.")
     return table
-
-
-def show_registration(result: "Registration", as_json: bool = False) -> None:
-    _print(result, as_json)
-    outcome = result.status.capitalize() if result.success else f"Not trustworthy ({result.reason})"
-    note(
-        f"{outcome}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
-        f" overlap {result.overlap:.0%}, radius {result.radius:g}.{_unit_note(result)}"
-    )
-    for number, other in enumerate(result.alternatives, 1):
-        note(f"Alternative {number} (--accept {number}): overlap {other.overlap:.0%}, {_apart(other, result)}.")
-    if not result.success and not result.inliers and result.status not in ("mirrored", "scale"):
-        note("Check that both scans, and any --radius, are in one unit.")
-
-
-def _apart(other: "Registration", best: "Registration") -> str:
-    import numpy as np
-
-    from desc3d.geometry import pose_error
-
-    assert best.matched is not None
-    distance = pose_error(other.transform, best.transform, best.matched[:, 0].mean(0))[1]
-    change = other.transform @ np.linalg.inv(best.transform)  # rigid, also where the transforms convert units
-    return f"{pose_error(change, np.eye(4), np.zeros(3))[0]:.0f} degrees and {distance:.3g} from the best guess"
-
-
-def _show_assembly(result: "Assembly", as_json: bool) -> None:
-    _print(result, as_json)
-    for scan in result.scans:
-        note_dropped(scan.name, scan.dropped)
-        if scan.transform is None:
-            note(f"Left out: {scan.reason}")
-    aligned = [scan for scan in result.scans if scan.transform is not None]
-    false = sum(not connection.used for connection in result.connections)
-    note(
-        f"Aligned {len(aligned)} of {len(result.scans)} scans in the frame of {result.scans[result.reference].name}:"
-        f" least confidence {min(scan.confidence for scan in aligned):.2f}, {len(result.connections) - false} overlaps"
-        f" used, {false} false ones rejected, radius {result.radius:g}.{_unit_note(result)}"
-        if aligned
-        else "No two of the scans connect."
-    )
-
-
-def _unit_note(result: "Registration | Assembly") -> str:
-    return f" Unit: {result.unit}." if result.unit else ""
-
-
-def _print(result: "Registration | Assembly", as_json: bool) -> None:
-    from desc3d.registration import pose_files
-
-    typer.echo((pose_files.as_json if as_json else pose_files.as_text)(result).encode(errors="replace"), nl=False)

@@ -58,6 +58,8 @@ def converted(given: Any) -> Cloud:
     if isinstance(given, np.ndarray) and given.dtype.names:
         return from_columns(split_columns(given))
     rows = _numbers(given)
+    if rows.shape[1:] == (2,):  # a 2D laser scan
+        return Cloud(np.pad(rows, ((0, 0), (0, 1))))
     if rows.ndim != 2 or rows.shape[1] != 4:
         return Cloud(rows)
     # As in KITTI. A column of ones is homogeneous coordinates.

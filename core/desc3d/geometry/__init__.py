@@ -4,11 +4,20 @@ from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.attributes import Attribute, has_attribute
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
-from desc3d.geometry.free_space import NO_RANGE_IMAGE, RangeImage, clearance, free_space_violation, range_image
+from desc3d.geometry.dense import dense_icp
+from desc3d.geometry.free_space import (
+    NO_RANGE_IMAGE,
+    RangeImage,
+    clearance,
+    free_space_violation,
+    hidden_share,
+    range_image,
+)
 from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
+from desc3d.geometry.motions import Motions
 from desc3d.geometry.neighbours import Neighbours
-from desc3d.geometry.overlap import denoised_eigenvalue, hovers, is_above, overlap_of, relief_correlation
+from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, hovers, is_above, overlap_of
 from desc3d.geometry.poses import (
     distinct_poses,
     fit_pose,
@@ -19,7 +28,9 @@ from desc3d.geometry.poses import (
     pose_error,
     poses_from_moments,
     random_rotation,
+    scale_of,
 )
+from desc3d.geometry.residuals import Fit, Residuals, surface_residuals
 from desc3d.geometry.scan import Patches, Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface, evenly_spaced, fine_surface
 from desc3d.geometry.sensor import cube_pixel, fibonacci_directions, locate_sensor
@@ -51,14 +62,17 @@ __all__ = [
     "SYMMETRIC",
     "Attribute",
     "Cloud",
+    "Fit",
     "Floats",
     "Indices",
     "Mask",
+    "Motions",
     "Neighbours",
     "Patches",
     "Points",
     "RangeImage",
     "Refinement",
+    "Residuals",
     "Scan",
     "Surface",
     "Vector",
@@ -72,6 +86,7 @@ __all__ = [
     "cross",
     "cube_pixel",
     "denoised_eigenvalue",
+    "dense_icp",
     "distinct_poses",
     "dot",
     "evaluate_poses",
@@ -80,8 +95,10 @@ __all__ = [
     "fibonacci_directions",
     "fine_surface",
     "fit_pose",
+    "free_motions",
     "free_space_violation",
     "has_attribute",
+    "hidden_share",
     "hovers",
     "inverse",
     "is_above",
@@ -101,10 +118,10 @@ __all__ = [
     "poses_from_moments",
     "random_rotation",
     "range_image",
-    "relief_correlation",
     "representatives",
     "rotated",
     "row_of",
+    "scale_of",
     "scaled",
     "sorted_cells",
     "squared_distances",
@@ -112,6 +129,7 @@ __all__ = [
     "sum_vectors",
     "suppress",
     "suppress_to_count",
+    "surface_residuals",
     "tangent",
     "transformed",
     "voxel_centroids",

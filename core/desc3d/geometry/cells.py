@@ -54,11 +54,18 @@ def number_cells(keys: Indices, expected: int) -> tuple[Indices, Indices, int]:
         done, count = _fill(table, keys, numbers, done, count)
         if done == len(keys):
             return numbers, table, count
-        old, table = table, np.full((4 * len(table), 2), -1, np.int64)
-        for row in range(len(old)):
-            if old[row, 0] >= 0:
-                slot = slot_of(table, old[row, 0])
-                table[slot, 0], table[slot, 1] = old[row, 0], old[row, 1]
+        table = grown(table)
+
+
+@kernel
+def grown(table: Indices) -> Indices:
+    """The same entries in a table four times as large."""
+    larger = np.full((4 * len(table), 2), -1, np.int64)
+    for row in range(len(table)):
+        if table[row, 0] >= 0:
+            slot = slot_of(larger, table[row, 0])
+            larger[slot, 0], larger[slot, 1] = table[row, 0], table[row, 1]
+    return larger
 
 
 @kernel

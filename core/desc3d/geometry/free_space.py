@@ -14,7 +14,7 @@ from desc3d.geometry.vectors import Vector, add, dot, row_of, transformed
 
 _PIXELS = 128
 _WIDEST = 8
-_PROBES, _LOCATING = 400, 2500
+_PROBES, _HIDDEN_PROBES, _LOCATING = 400, 1300, 2500
 _UNSEEN = np.float32(1e30)
 # A point is in front of a surface, or behind it, if it is so by this many radii plus this share of its range.
 _MARGIN, _MARGIN_OF_RANGE = 0.2, 0.03
@@ -32,6 +32,23 @@ NO_RANGE_IMAGE = RangeImage(np.empty((0, _PIXELS, _PIXELS, 2), np.float32), np.z
 
 def range_image(scan: Scan) -> RangeImage:
     return scan.derived(range_image, _render)
+
+
+def hidden_share(scan: Scan) -> float:
+    """How much of a scan lies behind the rest from its likeliest viewpoint. If much does, it had no one viewpoint."""
+
+    def measure(scan: Scan) -> float:
+        return _hidden_share(coarse_surface(scan).points, range_image(scan))
+
+    return scan.derived(hidden_share, measure)
+
+
+@kernel
+def _hidden_share(points: Points, image: RangeImage) -> float:
+    hidden, rows = 0, range(0, len(points), len(points) // _HIDDEN_PROBES + 1)
+    for row in rows:
+        hidden += clearance(image, row_of(points, row))[0] < -2
+    return hidden / len(rows)
 
 
 def free_space_violation(source: Scan, target: Scan, poses: Points) -> Points:

@@ -12,13 +12,14 @@ from desc3d.compute import kernel, launch
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import coarse_surface, curvature_weighted
-from desc3d.geometry.surface import Surface, fit_normal, nearest
+from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest
 from desc3d.geometry.vectors import add, cross, dot, row_of, scaled, transformed
 
 # Residuals this many times the typical one weigh a quarter.
 _KERNEL_WIDTH = 4.0
 # Between coarse surfaces, voxelising alone leaves this residual.
 _COARSE_RESIDUAL = 0.02
+_WIDE_VOXEL, _WIDE_RADIUS = 0.35, 0.9
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ def coarse_icp(
     """`point_to_plane_icp` between the scans' coarse surfaces."""
     points, surface = curvature_weighted(source), coarse_surface(target)
     return point_to_plane_icp(points, surface, poses, sample, iterations, 0.005, 0.002, _COARSE_RESIDUAL, scaling)
+
+
+def wide_icp(source: Scan, target: Scan, poses: Points) -> Points:
+    """(H, 4, 4) poses, drawn in from about a support radius away. They are then ready for `coarse_icp`."""
+    surface = target.derived(wide_icp, lambda _: make_surface(target.downsampled(_WIDE_VOXEL), _WIDE_RADIUS))
+    return point_to_plane_icp(curvature_weighted(source), surface, poses, 300, 8, 0.03, 0.01, 0.05).poses
 
 
 def evaluate_poses(source: Scan, target: Scan, poses: Points) -> Refinement:
@@ -110,6 +117,15 @@ def point_to_plane_icp(
 
 
 @kernel
+def golden_stride(count: int) -> int:
+    """Its multiples visit each of so many rows once, and are spread evenly wherever they stop."""
+    stride = int(0.618 * count) + 1
+    while math.gcd(stride, count) > 1:
+        stride += 1
+    return stride
+
+
+@kernel
 def _near_rows(
     first: int, last: int, points: Points, surface: Surface, poses: Points, rows: Indices, frames: Points
 ) -> None:
@@ -117,13 +133,11 @@ def _near_rows(
 
     About that centroid and in units of that extent, rotation and translation are comparable.
     """
-    count, golden = len(points), int(0.618 * len(points)) + 1
-    while math.gcd(golden, count) > 1:
-        golden += 1
+    count, golden = len(points), golden_stride(len(points))
     for h in range(first, last):
         pose, found, sums, squares = poses[h], 0, (0.0, 0.0, 0.0), 0.0
         for step in range(count):
-            i = step * golden % count  # spread evenly, wherever it stops
+            i = step * golden % count
             position = transformed(pose, row_of(points, i))
             if nearest(surface, position, surface.radius) >= 0:
                 rows[h, found], sums, squares = i, add(sums, position, 1.0), squares + dot(position, position)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from desc3d.compute import argmin, exact_matmul
+from desc3d.deadline import check_deadline
 from desc3d.geometry.arrays import Floats, Indices
 from desc3d.threads import parallel_map, thread_count
 
@@ -59,6 +60,7 @@ def nearest_rows(ours: Tensor, theirs: Tensor, log_sums: bool = False) -> Neares
         closest = ours.new_full((len(right),), torch.inf)
         for rows in (slice(start, start + height) for start in own):
             for columns in (slice(start, start + width) for start in range(0, len(right), width)):
+                check_deadline()
                 table = exact_matmul(left[rows], right[columns].T)
                 found = argmin(table)
                 least = table.gather(1, found[:, None])[:, 0]

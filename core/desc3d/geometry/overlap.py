@@ -1,10 +1,10 @@
 """Where a pose makes two scans overlap, and how well that constrains it. Lengths are in support radii."""
 
 import numpy as np
-from scipy.linalg import eigvalsh
 
 from desc3d.compute import kernel
 from desc3d.geometry.arrays import Indices, Points
+from desc3d.geometry.motions import Motions
 from desc3d.geometry.poses import inverse, move
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface, evenly_spaced, fine_surface
@@ -15,6 +15,8 @@ _PROBES = 1500
 _CHANCE = 0.5
 # Slopes of less than the root of this are no relief, even if two scans agree on them.
 _LEAST_RELIEF = 2e-4
+# A motion with a smaller Hessian eigenvalue is weakly constrained.
+_WEAK = 0.004
 # How near a point must be to lie on a scan's fine surface.
 _ON_SURFACE = 0.1
 
@@ -72,17 +74,34 @@ def denoised_eigenvalue(source: Scan, target: Scan, pose: Points) -> float:
     return (float(np.linalg.eigvalsh(information_matrix(levers, own, other))[0]) - _CHANCE) / len(levers)
 
 
-def relief_correlation(source: Scan, target: Scan, pose: Points) -> float:
-    """How far the two scans agree on what resists the least resisted motion: about 0 if that is only their noise.
+def split_motions(
+    source: Scan,
+    target: Scan,
+    pose: Points,
+    axis: Points | None = None,
+    scaling: bool = False,
+    correlation: float = 0.2,
+) -> tuple[Motions, Motions]:
+    """The motions that the overlap constrains, and those that it leaves free, of those in any plane across `axis`.
 
-    Gentle terrain has small Hessian eigenvalues, as a noisy plane does, but a correlation near 1.
+    A motion is free if little resists it, and the scans' normals have less than this `correlation` on that little.
+    Gentle terrain has
+    small Hessian eigenvalues, as a noisy plane does, but a correlation near 1.
     """
-    levers, own, other = _normalised_overlap(source, target, pose)
-    if len(levers) < 6:
-        return 0.0
-    total = (information_matrix(levers, own, own) + information_matrix(levers, other, other)) / 2
-    floor = (_CHANCE + _LEAST_RELIEF * len(levers)) * np.eye(6)
-    return float(eigvalsh(information_matrix(levers, own, other), total + floor)[0])
+    positions, own, other = overlapping(source, target, pose)
+    motions = Motions.around(positions, scaling, axis)
+    steps, correlations, products = motions.agreement(positions, own, other, _LEAST_RELIEF + _CHANCE / (len(own) + 1))
+    free = motions.span(steps[:, (correlations < correlation) & (products < _WEAK)])
+    return motions.without(free), free
+
+
+def free_motions(source: Scan, target: Scan, pose: Points, axis: Points | None = None) -> Motions:
+    return split_motions(source, target, pose, axis)[1]
+
+
+def weak_motions(source: Scan, target: Scan, pose: Points) -> Motions:
+    """The free motions, and those that only faint relief resists. Brightness fixes them better."""
+    return split_motions(source, target, pose, correlation=0.8)[1]
 
 
 def _normalised_overlap(source: Scan, target: Scan, pose: Points) -> tuple[Points, Points, Points]:

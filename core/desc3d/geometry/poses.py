@@ -23,6 +23,16 @@ def inverse(pose: Points) -> Points:
     return make_pose(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
 
 
+def scale_of(similarity: Points) -> float:
+    return float(np.linalg.norm(similarity[:3, 0]))
+
+
+def adjoint(pose: Points) -> Points:
+    """(6, 6): a small rotation and translation of the source's frame, as seen in the target's."""
+    rotation = pose[:3, :3]
+    return np.block([[rotation, np.zeros((3, 3))], [np.cross(pose[:3, 3], rotation.T).T, rotation]])
+
+
 def move(points: Points, pose: Points) -> Points:
     """(..., 3) points under a pose. A product in NumPy would wake its BLAS's threads, which then spin for 0.1 s."""
     points, pose = (np.require(each, np.float64, ("C", "W")) for each in (points, pose))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from desc3d.geometry.arrays import Floats, Indices, Points
+from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.attributes import Attribute, attribute_of, voxel_means
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
@@ -18,6 +18,7 @@ from desc3d.geometry.normals import estimate_normals, signs_from
 from desc3d.geometry.poses import make_pose, move
 from desc3d.geometry.sensor import locate_sensor
 from desc3d.geometry.voxels import Frame, distinct_rows, middle, principal_frame, voxel_downsample, voxel_keys
+from desc3d.threads import thread_count
 
 Derived = TypeVar("Derived")
 
@@ -28,7 +29,7 @@ _CROWDED = 2.7
 class Scan:
     """A cloud centred in float64, measured in support radii, and downsampled to `voxel` (in radii) if denser.
 
-    `points` is (N, 3) in those units, in an order of its own.
+    `points` is (N, 3) in those units, in an order of its own. The attribute `voxel` is 0 if it was not downsampled.
     """
 
     def __init__(self, cloud: Cloud | Points, radius: float, voxel: float) -> None:
@@ -37,11 +38,11 @@ class Scan:
         points = self.cloud.points[distinct_rows(self.cloud.points)]
         self.centre = middle(points)
         local = self.to_local(points)
-        self._voxel = 0.0
+        self.voxel = 0.0
         if voxel:
             centroids, counts = voxel_downsample(local, voxel, principal_frame(local))
             if np.square(counts).sum() > _CROWDED * len(local):
-                local, self._voxel = centroids, voxel
+                local, self.voxel = centroids, voxel
         self.grid = Grid(local)
         self.points = self.grid.points
         self._derived: dict[Hashable, Any] = {}
@@ -51,6 +52,11 @@ class Scan:
 
     def to_cloud(self, points: Points) -> Points:
         return np.asarray(points * self.radius + self.centre)
+
+    @property
+    def from_cloud(self) -> Points:
+        """`to_local` as a (4, 4) similarity."""
+        return make_pose(np.eye(3) / self.radius, -self.centre / self.radius)
 
     def pose_between_clouds(self, target: "Scan", pose: Points) -> Points:
         """A pose from this scan's units to the target's, in their clouds' coordinates."""
@@ -73,8 +79,8 @@ class Scan:
             return None
         points = self.cloud.points[rows := distinct_rows(self.cloud.points)]
         local, values = self.to_local(points), values[rows]
-        if self._voxel:  # finding each point's voxel again spares every other scan the memory
-            voxels = sorted_cells(voxel_keys(local, self._voxel, principal_frame(local)))[1]
+        if self.voxel:  # finding each point's voxel again spares every other scan the memory
+            voxels = sorted_cells(voxel_keys(local, self.voxel, principal_frame(local)))[1]
             values = voxel_means(values, voxels, directions=name == "normals")
         return np.nan_to_num(values[self.grid.order]).astype(np.float32)
 
@@ -117,6 +123,11 @@ class Scan:
     def _frame(self) -> Frame:
         return self.derived(principal_frame, lambda scan: principal_frame(scan.points))
 
+    @property
+    def axes(self) -> Points:
+        """Its principal axes as the columns of a (3, 3) matrix, the shortest first."""
+        return self._frame[1]
+
     def voxel_keys(self, positions: Points, voxel: float) -> Indices:
         """A key for the voxel of each of the (K, 3) positions, on a grid that moves with the scan."""
         return voxel_keys(positions, voxel, self._frame)
@@ -130,6 +141,13 @@ class Scan:
         if key not in self._derived:
             self._derived.setdefault(key, make(self))  # threads that race all get the first one
         return cast(Derived, self._derived[key])
+
+    def subset(self, kept: Mask) -> "Scan":
+        """In the same units, with only those of its `points`, and the cloud's points that are nearest to them."""
+        other, nearest = copy(self), self.tree.query(self.to_local(self.cloud.points), workers=thread_count())[1]
+        other.cloud, other.grid, other._derived = self.cloud.subset(kept[nearest]), Grid(self.points[kept]), {}
+        other.points = other.grid.points
+        return other
 
     def with_flipped_normals(self) -> "Scan":
         """The same scan with its normals reversed."""

@@ -23,11 +23,12 @@ def coarse_surface(scan: Scan) -> Surface:
 def fine_surface(scan: Scan) -> Surface:
     """All of the scan's points. Their normals are fitted as they are met."""
 
-    def make(scan: Scan) -> Surface:  # a normal needs as many neighbours as on the coarse surface
-        radius = _COARSE_RADIUS * math.sqrt(len(coarse_surface(scan).points) / len(scan.points))
-        return make_surface(scan.points, max(radius, _LEAST_FINE_RADIUS))
+    return scan.derived(fine_surface, lambda _: make_surface(scan.points, fine_radius(scan)))
 
-    return scan.derived(fine_surface, make)
+
+def fine_radius(scan: Scan) -> float:
+    """That within which a point has as many neighbours as on the coarse surface."""
+    return max(_COARSE_RADIUS * math.sqrt(len(coarse_surface(scan).points) / len(scan.points)), _LEAST_FINE_RADIUS)
 
 
 def curvature_weighted(scan: Scan) -> Points:

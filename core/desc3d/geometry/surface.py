@@ -51,7 +51,7 @@ def with_normals(surface: Surface) -> Surface:
 
 
 @kernel
-def _block(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vector]:
+def block_of(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vector]:
     """The key of a place's cell, the key's steps to the nearer neighbour along each axis, and their squared gaps."""
     x, y, z = place[0] / cell, place[1] / cell, place[2] / cell
     key = key_of(cell_of(x), cell_of(y), cell_of(z))
@@ -63,7 +63,7 @@ def _block(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vecto
 @kernel
 def nearest(surface: Surface, place: Vector, radius: float) -> int:
     """The row of the nearest point within `radius`, which is at most the surface's own, or -1."""
-    key, steps, gaps = _block(place, surface.cell)
+    key, steps, gaps = block_of(place, surface.cell)
     points, table, firsts = surface.points, surface.table, surface.firsts
     best, least = -1, radius * radius
     for corner in range(8):
@@ -81,7 +81,7 @@ def nearest(surface: Surface, place: Vector, radius: float) -> int:
 @kernel
 def fit_normal(surface: Surface, own: int) -> None:
     columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.radius**2
-    key, steps, gaps = _block(row_of(surface.points, own), surface.cell)
+    key, steps, gaps = block_of(row_of(surface.points, own), surface.cell)
     zero: Any = np.float32(0)  # sums in float32 fill twice as many lanes
     one, inverse = np.float32(1), np.float32(1 / limit)
     count, total, sums, products = zero, zero, (zero, zero, zero), (zero, zero, zero, zero, zero, zero)

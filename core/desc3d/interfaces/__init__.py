@@ -9,6 +9,7 @@ from desc3d.interfaces.detectors import Detector, Ranking, Scorer
 from desc3d.interfaces.formats import Format
 from desc3d.interfaces.orienter import Orienter
 from desc3d.interfaces.ports import Flow, Layout, Port, Wiring
+from desc3d.interfaces.prior import MOST_TILT, NO_PRIOR, Guess, Prior
 from desc3d.interfaces.problem import SAME_POSE, SUCCESS, Problem, Status, Verification
 from desc3d.interfaces.refiners import Refiner
 from desc3d.interfaces.solvers import Solver
@@ -16,6 +17,8 @@ from desc3d.interfaces.stages import Decoder, Encoder, Head, Loss, Pooler, Repre
 from desc3d.interfaces.verifiers import LearnedVerifier, TrainingSample, Verifier
 
 __all__ = [
+    "MOST_TILT",
+    "NO_PRIOR",
     "SAME_POSE",
     "SUCCESS",
     "TOLERANCE",
@@ -30,6 +33,7 @@ __all__ = [
     "Format",
     "FormatError",
     "Group",
+    "Guess",
     "Head",
     "Importer",
     "InputError",
@@ -44,6 +48,7 @@ __all__ = [
     "Pair",
     "Pooler",
     "Port",
+    "Prior",
     "Problem",
     "Ranking",
     "Refiner",

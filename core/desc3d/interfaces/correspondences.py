@@ -18,7 +18,7 @@ class Matches:
     """M putative matches, best first: (M, 3) points and (M, 3, 3) frames on each side.
 
     The frames of the caller's own correspondences are zero. `device` is where kernels may score them, or None for the
-    CPU's threads.
+    CPU's threads. `up` is (2, 3), if the up axis of each scan is known.
     """
 
     source: Points
@@ -26,14 +26,20 @@ class Matches:
     source_frames: Floats
     target_frames: Floats
     device: torch.device | None = None
+    up: Points | None = None
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, rows: Any) -> "Matches":
-        return Matches(
-            self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows], self.device
-        )
+        ends = self.source[rows], self.target[rows], self.source_frames[rows], self.target_frames[rows]
+        return Matches(*ends, self.device, self.up)
+
+    @classmethod
+    def between(cls, source: Points, target: Points) -> "Matches":
+        """Of (M, 3) positions that have no frames."""
+        frames = np.zeros((len(source), 3, 3), np.float32)
+        return cls(source, target, frames, frames)
 
     def residuals(self, pose: Points) -> Points:
         """(M,): how far apart the pose leaves the ends of each."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from desc3d.geometry import Points, Refinement, Scan
 from desc3d.interfaces.correspondences import FeaturePair, Matches
+from desc3d.interfaces.prior import NO_PRIOR, Prior
 
 # The confidence from which a pose is more likely right than not, and a success unless the verifier asks for more.
 SUCCESS = 0.5
@@ -53,8 +54,9 @@ class Problem:
     """Two scans at one level of the search.
 
     `matches` are what the solver works on. `features` is None if the caller gave correspondences and the verifier
-    reads no descriptors. A level that is not `thorough` has few keypoints, and is meant to settle easy pairs quickly.
-    `most_hypotheses` is the solver's, and `earlier` is the outcome of the level before.
+    reads no descriptors, and at a level that tries a guess or planar scans on their geometry alone. A level that is not
+    `thorough` has few keypoints, and is meant to settle easy pairs quickly. `most_hypotheses` is the solver's, and
+    `earlier` is the outcome of the level before. All candidates agree with the caller's `prior`.
 
     A verifier can look for rival poses among other matches: `solve` gives the solver's best pose as it is, and `search`
     a few of its poses, coarsely refined.
@@ -70,6 +72,7 @@ class Problem:
     rng: np.random.Generator
     solve: Callable[[Matches], Points | None]
     search: Callable[[Matches], Refinement]
+    prior: Prior = NO_PRIOR
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from desc3d.geometry import Points, Refinement, Scan
+from desc3d.geometry import Fit, Motions, Points, Refinement, Scan
 from desc3d.interfaces.component import Component
 
 
@@ -15,6 +15,8 @@ class Refiner(Component):
 
     kind = "refiner"
     required: ClassVar[tuple[str, ...]] = ("refine",)
+    # Whether colour or intensity may move a pose where the geometry leaves it free, and choose among poses that fit.
+    uses_colour: bool = False
 
     def __init__(self, config: Any) -> None:
         self.config = config
@@ -26,3 +28,10 @@ class Refiner(Component):
     def refine_coarsely(self, source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
         """The same for many rough candidates, where speed matters: about `sample` points and `iterations` steps do."""
         return self.refine(source, target, poses)
+
+    def conclude(self, source: Scan, target: Scan, pose: Points, motions: Motions) -> Fit:
+        """A pair's final pose, from one that `refine` gave, moved only by the `motions`, which may include scale.
+
+        The covariance is estimated from the fit's residuals.
+        """
+        return Fit.evaluated(source, target, pose)

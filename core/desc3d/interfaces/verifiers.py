@@ -30,6 +30,11 @@ class Verifier(Component):
         super().__init__()
         self.config = config
 
+    @property
+    def verifies_geometry(self) -> bool:
+        """Whether it can judge candidates with no features and no matches. A good guess is then never described."""
+        return False
+
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         """There is at least one candidate."""
         raise NotImplementedError

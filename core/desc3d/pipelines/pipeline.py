@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from desc3d.compute import has_bfloat16, kernel_device
+from desc3d.deadline import has_deadline
 from desc3d.errors import InputError
 from desc3d.files import check_output
 from desc3d.geometry import Cloud, Floats, Patches, Scan, has_attribute
@@ -28,6 +29,8 @@ from desc3d.threads import keep_freed_memory, parallel_map, thread_count
 # Outside training: the most keypoints in a batch, and the bytes and the share of memory that it would take in training.
 # A GPU needs thousands of warps in one launch to be busy.
 _CHUNK, _GPU_CHUNK = (256, 2**28, 1 / 8), (8192, 2**35, 1 / 2)
+# A deadline is checked only between chunks.
+_TIMED_CHUNK = 64
 _GRAIN = 16
 # For what threads share: torch's generator, and a pipeline's mode.
 _lock = threading.RLock()
@@ -183,6 +186,7 @@ class Pipeline(nn.Module):
         valid = np.empty(count, np.bool_)
         on_cpu = self.device.type == "cpu"
         most, room, part = _CHUNK if on_cpu else _GPU_CHUNK
+        most = _TIMED_CHUNK if on_cpu and has_deadline() else most
         each = max(bytes_per_keypoint(self.plan), scan.grid.search_bytes)  # a scan that is not downsampled may be dense
         chunk = min(most, max(1, min(room, int(part * capacity(self.device))) // each))
         grain, workers = max(1, min(chunk // 16, _GRAIN)), thread_count() if on_cpu else 1

@@ -17,12 +17,14 @@ from desc3d.geometry import (
     evenly_spaced,
     make_pose,
     pick_radius,
+    scale_of,
 )
 from desc3d.geometry.overlap import distances_to, hovering_share
 from desc3d.geometry.voxels import capped
-from desc3d.interfaces import SUCCESS, TOLERANCE, Matches, Problem, Status
+from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status
 from desc3d.registration.downsampling import downsample
-from desc3d.registration.registrar import Estimate, Registrar
+from desc3d.registration.estimate import Estimate
+from desc3d.registration.registrar import Registrar
 
 _MIRROR = -1.0
 # Sensors that are calibrated differ by less than this, as the log of the factor.
@@ -56,7 +58,12 @@ _LEVELS = 2
 def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estimate, given: Matches | None) -> Estimate:
     """The estimate, or its refusal with the cause if the scans align once the source is mirrored or scaled."""
     pair = _Pair(registrar, source, target, estimate, given)
+    prior = estimate.problem.prior if estimate.problem else NO_PRIOR
+    if prior.planar or (prior.guess and estimate.confidence < SUCCESS):
+        return estimate
     for factor, levels in pair.suspects():
+        if prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS):
+            continue
         if (found := pair.confirmed(factor, levels)) is not None:
             status = Status.MIRRORED if factor == _MIRROR else Status.SCALE
             reason = status.reason if factor == _MIRROR else _scale_reason(found[0])
@@ -80,7 +87,7 @@ class _Pair:
         if pose is not None and problem is not None:
             matches = problem.matches[:_PROBED]
             inliers = int(np.sum(matches.residuals(pose) < TOLERANCE))
-            fitted = _scale_of(_similarity(self.source, self.target, pose))
+            fitted = scale_of(_similarity(self.source, self.target, pose))
             if is_likely and abs(math.log(fitted)) > _LEAST_SCALING:
                 yield fitted, _LEVELS
             most = _inliers(problem, matches, _MIRROR)
@@ -108,7 +115,7 @@ class _Pair:
         pose, exact = other.pose, factor
         if factor != _MIRROR:
             pose = _similarity(source, target, pose)
-            if abs(math.log(exact := factor * _scale_of(pose))) <= _LEAST_SCALING:
+            if abs(math.log(exact := factor * scale_of(pose))) <= _LEAST_SCALING:
                 return None
         return (exact, other.confidence) if self._fits_better(source, target, pose, factor) else None
 
@@ -154,10 +161,6 @@ def _inliers(problem: Problem, matches: Matches, factor: float) -> int:
 
 def _similarity(source: Scan, target: Scan, pose: Points) -> Points:
     return np.asarray(coarse_icp(source, target, pose[None], 500, 12, scaling=True).poses[0])
-
-
-def _scale_of(similarity: Points) -> float:
-    return float(np.linalg.norm(similarity[:3, 0]))
 
 
 def _fit(source: Scan, target: Scan, pose: Points) -> float:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from desc3d.geometry import Points, inverse, move
-from desc3d.interfaces import Level, Verification
+from desc3d.interfaces import Guess, Level, Verification
 
 # The larger scan keeps this many keypoints for each of the smaller one's, and at least the second number.
 _TIMES, _FEWEST = 3, 4000
@@ -17,6 +18,16 @@ def focused(level: Level, earlier: Verification) -> Level:
     if len(level.source) < len(level.target):
         return replace(level, target=_around(level.source, level.target, poses))
     return replace(level, source=_around(level.target, level.source, np.array([inverse(pose) for pose in poses])))
+
+
+def within_reach(level: Level, guess: Guess) -> Level:
+    """The keypoints that a pose near the guess could bring within a support radius of one in the other scan."""
+    if not len(level.source) or not len(level.target):
+        return level
+    placed, reach = move(level.source, guess.pose), guess.displacements(level.source) + 1
+    ours = KDTree(level.target).query(placed)[0] < reach
+    theirs = KDTree(placed).query(level.target, distance_upper_bound=reach.max())[0] < np.inf
+    return replace(level, source=level.source[ours], target=level.target[theirs])
 
 
 def _around(small: Points, large: Points, poses: Points) -> Points:

@@ -1,26 +1,33 @@
 """Aligning two scans."""
 
+import math
+import time
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
+from desc3d.deadline import deadline
 from desc3d.errors import InputError
 from desc3d.features import DetectorSource
 from desc3d.files import as_cloud, in_unit, unit_scaling, usable
 from desc3d.files.units import common_unit
-from desc3d.geometry import Cloud, Points, Scan
-from desc3d.interfaces import Matches
+from desc3d.geometry import Cloud, Points
 from desc3d.pipelines import Device, Source, composed
 from desc3d.pipelines.arguments import checked_rows
 from desc3d.pipelines.devices import on_best_device
-from desc3d.registration.diagnosis import diagnosed
-from desc3d.registration.downsampling import downsample
+from desc3d.registration.alignment import Alignment
+from desc3d.registration.planar import is_planar
+from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
 from desc3d.registration.result import Registration, as_registration, in_own_units
 from desc3d.threads import own_threads
 
 _MOST_CORRESPONDENCES = 1_000_000
+# Under a budget: the seconds kept for the end, and the points of a cloud that each second allows.
+_WRAPPING_UP, _POINTS_A_SECOND, _FEWEST_POINTS = 0.015, 300_000, 30_000
+_NO_TIME = "the budget ran out before any pose was found; allow more time"
 
 
 @own_threads()
@@ -36,11 +43,17 @@ def register(
     detector: DetectorSource | None = None,
     *,
     correspondences: Any = None,
+    initial: Any = None,
+    within: tuple[float, float] | None = None,
+    up: Any = None,
+    scale: bool = False,
+    budget: float | None = None,
 ) -> Registration:
-    """Find the rigid pose that moves `source` onto `target`, and say whether to trust it.
+    """Find the pose that moves `source` onto `target`, and say whether to trust it.
 
     Args:
-        source: A path, an (N, 3) array or tensor, an Open3D or trimesh object, or a `Cloud`.
+        source: A path, an (N, 3) array or tensor, an Open3D or trimesh object, or a `Cloud`. A 2D laser scan is
+            (N, 2), or has one z.
         target: Likewise.
         pipeline: A preset, shorthand, spec, model file or `Pipeline`.
         radius: The support radius, in the target's unit. By default it is picked from both.
@@ -50,6 +63,12 @@ def register(
         detector: The name or pipeline of the detector that picks those keypoints, by default 5000 of them.
         correspondences: Your own matches for the solver, best first: (M, 2) rows of the source and the target, or
             (M, 2, 3) positions in each. Most may be wrong.
+        initial: A guess of the pose: (4, 4), a pose file or an earlier result. Only poses near it are considered.
+        within: How far off the guess may be, as (degrees, length). By default 30 degrees and 3 support radii.
+        up: If both scans are level to a few degrees, their up axis: a name such as "z" or "-y", a vector, or a pair of
+            those for the source and the target.
+        scale: Whether to find a similarity, at any scale.
+        budget: Seconds, after which it returns what it has. They count from when the clouds and the model are loaded.
 
     Returns:
         A `Registration`. Check its `success` before you use its `transform`.
@@ -62,13 +81,43 @@ def register(
     ends = None if correspondences is None else _positions(correspondences, *clouds)
     model = composed(pipeline, device)
     registrar = Registrar(model.checked() if ends is None else model, keypoints, detector, seed)
-    unit = common_unit(cloud.header for cloud in reversed(clouds))
-    ours, theirs = downsample(model, in_unit(usable(clouds[0]), unit), in_unit(usable(clouds[1]), unit), radius)
-    scalings = [unit_scaling(cloud.header, unit).diagonal()[:3] for cloud in clouds]
-    given = None if ends is None else _as_matches(ends * scalings, ours, theirs)
-    estimate = diagnosed(registrar, ours, theirs, registrar.register(ours, theirs, given), given)
-    result = as_registration(ours, theirs, estimate)
+    end, unit = _end_of(budget), common_unit(cloud.header for cloud in reversed(clouds))
+    units = unit_scaling(clouds[0].header, unit), unit_scaling(clouds[1].header, unit)
+    known = Known.checked(initial, within, up, scale, units)
+    ours, theirs = (in_unit(usable(_affordable(cloud, budget)), unit) for cloud in clouds)
+    if is_planar(ours) and is_planar(theirs):
+        known = known.in_plane()
+    ends = None if ends is None else ends * [each.diagonal()[:3] for each in units]
+    last = None
+    with deadline(end):
+        for last in Alignment(registrar, ours, theirs, radius, known, ends).attempts():  # noqa: B007
+            pass
+    if last:
+        result = as_registration(last.source, last.target, last.estimate, last.factor)
+    else:
+        result = Registration(np.eye(4) if known.initial is None else known.initial, 0.0, 0.0, _NO_TIME)
     return in_own_units(result, clouds[0].header, clouds[1].header, unit)
+
+
+def _end_of(budget: Any) -> float:
+    """When to stop, so that what is under way and the result's figures are done in time."""
+    if budget is None:
+        return math.inf
+    if not isinstance(budget, Real) or not float(budget) > 0:
+        raise InputError(f"The budget must be a positive number of seconds, not {budget!r}.")
+    return time.monotonic() + max(0.95 * float(budget) - _WRAPPING_UP, 0.7 * float(budget))
+
+
+def _affordable(cloud: Cloud, budget: float | None) -> Cloud:
+    """With few enough points that downsampling, which cannot be stopped, takes only a part of the budget."""
+    if (
+        budget is None
+        or cloud.faces is not None
+        or len(cloud) <= max(most := budget * _POINTS_A_SECOND, _FEWEST_POINTS)
+    ):
+        return cloud
+    count = int(max(most, _FEWEST_POINTS))
+    return cloud.subset(((np.arange(count) + np.random.default_rng(0).random(count)) * len(cloud) / count).astype(int))
 
 
 def _positions(correspondences: Any, source: Cloud, target: Cloud) -> Points:
@@ -93,8 +142,3 @@ def _positions(correspondences: Any, source: Cloud, target: Cloud) -> Points:
     if not np.isfinite(table).all():
         raise InputError("Some positions of the correspondences are not finite.")
     return table.astype(np.float64)
-
-
-def _as_matches(ends: Points, source: Scan, target: Scan) -> Matches:
-    frames = np.zeros((len(ends), 3, 3), np.float32)
-    return Matches(source.to_local(ends[:, 0]), target.to_local(ends[:, 1]), frames, frames)

@@ -31,8 +31,8 @@ def as_matrix(pose: Points) -> str:
     return "".join(" ".join(f"{value: .14f}" for value in row) + "\n" for row in pose)
 
 
-def as_json(result: Result) -> str:
-    return json.dumps(_plain(result) | {"success": result.success}, default=_plain) + "\n"
+def as_json(result: Result, more: dict[str, Any] | None = None) -> str:
+    return json.dumps(_plain(result) | {"success": result.success} | (more or {}), default=_plain) + "\n"
 
 
 def _plain(value: Any) -> Any:

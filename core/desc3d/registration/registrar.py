@@ -1,22 +1,25 @@
 """The one registration pipeline, which pairs, many scans, evaluation and a verifier's training all run."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from desc3d import registry
+from desc3d.deadline import has_deadline
 from desc3d.features import DetectorSource, open_detector
 from desc3d.geometry import Points, Refinement, Scan, coarse_surface, distinct_poses, inverse, overlap_of
 from desc3d.interfaces import (
+    NO_PRIOR,
     SAME_POSE,
     TOLERANCE,
     FeaturePair,
     LearnedVerifier,
     Level,
     Matches,
+    Prior,
     Problem,
     Status,
     Verification,
@@ -24,8 +27,12 @@ from desc3d.interfaces import (
 )
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.arguments import KEYPOINTS, check_count, seeded
+from desc3d.registration.disambiguation import disambiguated
+from desc3d.registration.estimate import Estimate
 from desc3d.registration.extraction import extract
-from desc3d.registration.focus import focused
+from desc3d.registration.focus import focused, within_reach
+from desc3d.registration.planar import flattened, planar_hypotheses
+from desc3d.registration.starts import starts_near
 
 # A first level with no more keypoints than this is meant for easy pairs.
 _QUICK_KEYPOINTS = 700
@@ -35,21 +42,8 @@ _LEADING = 10
 # Floors and walls alone seldom give unrelated scans this much overlap.
 _WIDE_OVERLAP = 0.5
 _TOO_FEW = "too few keypoints match; check that any radius that you gave suits the scans' unit and spacing"
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A (4, 4) pose between two scans' own units, or None if the solver found none, and the last `problem`.
-
-    `alternatives` are other poses that fit, each with its confidence.
-    """
-
-    pose: Points | None
-    confidence: float
-    status: Status
-    reason: str
-    problem: Problem | None
-    alternatives: tuple[tuple[Points, float], ...] = ()
+_NOT_NEAR = "no overlap was found near the initial pose; check that it is from source to target, or widen `within`"
+_NO_MATCHES = Matches.between(np.empty((0, 3)), np.empty((0, 3)))
 
 
 class Registrar:
@@ -72,25 +66,62 @@ class Registrar:
             self.verifier = default(default.Config())
             self.solver_chooses_keypoints = self.solver_chooses_matches = False
 
-    def register(self, source: Scan, target: Scan, given: Matches | None = None, levels: int | None = None) -> Estimate:
+    def register(
+        self,
+        source: Scan,
+        target: Scan,
+        given: Matches | None = None,
+        levels: int | None = None,
+        prior: Prior = NO_PRIOR,
+    ) -> Estimate:
         """Of two downsampled scans, from the caller's `given` matches if any, in at most so many `levels`."""
-        return self.finish(*self.search(source, target, given, levels))
+        *_, last = self.estimates(source, target, given, levels, prior)
+        return last
+
+    def estimates(
+        self,
+        source: Scan,
+        target: Scan,
+        given: Matches | None = None,
+        levels: int | None = None,
+        prior: Prior = NO_PRIOR,
+    ) -> Iterator[Estimate]:
+        """The last is the result. Under a deadline there is one for each level, since the next may be cut short."""
+        problem, verification, estimate = None, None, None
+        for problem, verification in self._undescribed(source, target, prior):
+            yield (estimate := self.finish(problem, verification))
+            if prior.planar or self._needs_no_descriptors(estimate, verification):
+                return
+        # Where a guess holds so much overlap, no match would find another pose near it.
+        if estimate and estimate.held and _overlaps_widely(source, target, np.asarray(estimate.pose)):
+            return
+        for problem, verification in self.search(source, target, given, levels, prior, verification):  # noqa: B020
+            if has_deadline():
+                yield self.finish(problem, verification)
+        if problem is None or not has_deadline():
+            yield self.finish(problem, verification)
 
     def search(
-        self, source: Scan, target: Scan, given: Matches | None = None, levels: int | None = None
-    ) -> tuple[Problem | None, Verification | None]:
-        """The last level's problem, and the last outcome if the solver found any pose."""
-        problem, verification, rng = None, None, seeded(self.seed)
+        self,
+        source: Scan,
+        target: Scan,
+        given: Matches | None = None,
+        levels: int | None = None,
+        prior: Prior = NO_PRIOR,
+        verification: Verification | None = None,
+    ) -> Iterator[tuple[Problem, Verification | None]]:
+        """Each level's problem, and the latest outcome if any pose has been found, until one is decided."""
+        rng = seeded(self.seed)
         for number, level in enumerate(islice(self.detect(source, target, given), levels)):
-            features = self.describe(source, target, self.focus(level, verification))
-            matches = self.match(features, given)
-            problem = self._problem(source, target, matches, features, number, verification, rng)
-            if len(poses := self.solve(problem)):
-                candidates = self.refine(problem, poses)
+            features = self.describe(source, target, self.focus(level, verification, prior))
+            matches = prior.filtered(self.match(features, given))
+            thorough = number > 0 or features is None or features.fewest > _QUICK_KEYPOINTS
+            problem = self._problem(source, target, prior, rng, matches, features, thorough, verification)
+            if candidates := self.refine(problem, self.solve(problem)):
                 verification = self.verify(problem, candidates)
-                if self._is_decided(verification):
-                    break
-        return problem, verification
+            yield problem, verification
+            if candidates and verification and self._is_decided(verification):
+                return
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
         """Lazily, coarse to fine. The one level is None if no step reads descriptors."""
@@ -99,8 +130,10 @@ class Registrar:
         levels = self.solver.levels(source, target) if self.solver_chooses_keypoints else None
         return self._detected(source, target) if levels is None else levels
 
-    def focus(self, level: Level | None, earlier: Verification | None) -> Level | None:
+    def focus(self, level: Level | None, earlier: Verification | None, prior: Prior) -> Level | None:
         """Denser keypoints seldom find a new place in a large scan. A new scale does, so that level sees all of it."""
+        if level and prior.guess:
+            level = within_reach(level, prior.guess)
         if level and earlier and earlier.problem.thorough and level.scale == 1 and not level.flipped:
             return focused(level, earlier)
         return level
@@ -115,19 +148,23 @@ class Registrar:
         return self.solver.match(features) if self.solver_chooses_matches else features.mutual()
 
     def solve(self, problem: Problem) -> Points:
-        """(H, 4, 4) poses, perhaps none."""
+        """(H, 4, 4) poses, perhaps none. Any guess is among them, or stands in for the solver's one pose."""
+        guess, earlier = problem.prior.guess, problem.earlier
+        guessed = guess.pose[None] if guess else np.empty((0, 4, 4))
         if not self.verifier.ranks:
             pose = problem.solve(problem.matches)
-            return np.empty((0, 4, 4)) if pose is None else pose[None]
-        poses, earlier = self.solver.hypotheses(problem), problem.earlier
+            return guessed if pose is None or not problem.prior.allows(pose[None])[0] else pose[None]
         # A quick level's candidates were not examined closely enough to be carried over as they are.
-        return np.concatenate([poses, earlier.candidates.poses]) if earlier and not earlier.problem.thorough else poses
+        carried = earlier.candidates.poses if earlier and not earlier.problem.thorough else guessed
+        return np.concatenate([self.solver.hypotheses(problem), carried])
 
     def refine(self, problem: Problem, poses: Points) -> Refinement:
-        if self.verifier.ranks:
+        """Without those that leave what the prior allows."""
+        if self.verifier.ranks or not len(poses):
             return self._screen(problem, poses)
         rough = self.refiner.refine_coarsely(problem.source, problem.target, poses, *_LONE)
-        return self.refiner.refine(problem.source, problem.target, rough.poses)
+        refined = self.refiner.refine(problem.source, problem.target, rough.poses)
+        return refined[problem.prior.allows(refined.poses)]
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         return self.verifier.verify(problem, candidates)
@@ -135,19 +172,29 @@ class Registrar:
     def finish(self, last: Problem | None, verification: Verification | None) -> Estimate:
         """The winner and its alternatives, refined fully if they are not yet, and the verdict."""
         if verification is None:
+            if last and last.prior.guess:
+                return Estimate(last.prior.guess.pose, 0.0, Status.NO_OVERLAP, _NOT_NEAR, last)
             return Estimate(None, 0.0, Status.NO_OVERLAP, _TOO_FEW, last)
         found = self.verifier.conclude(verification)
         problem, poses = found.problem, found.candidates.poses[[found.best, *found.alternatives]]
         if self.verifier.ranks:
-            poses = self.refiner.refine(problem.source, problem.target, poses).poses
+            refined = self.refiner.refine(problem.source, problem.target, poses).poses
+            poses = np.where(problem.prior.allows(refined)[:, None, None], refined, poses)
+        if problem.prior.planar:
+            poses = np.array([flattened(pose) for pose in poses])
         if found.confidence >= self.verifier.threshold:
             return Estimate(poses[0], found.confidence, Status.ALIGNED, "", problem)
         status, reason = Status(found.status), found.reason
-        if status == Status.ALIGNED or (status == Status.NO_OVERLAP and _overlaps_widely(problem, poses[0])):
+        if status == Status.ALIGNED or (
+            status == Status.NO_OVERLAP and _overlaps_widely(problem.source, problem.target, poses[0])
+        ):
             status, reason = Status.UNCERTAIN, ""
         confidences = found.confidences[list(found.alternatives)].clip(max=found.confidence).tolist()
         alternatives = tuple(zip(poses[1:], confidences, strict=True))
-        return Estimate(poses[0], found.confidence, status, reason or status.reason, problem, alternatives)
+        if status == Status.NO_OVERLAP and problem.prior.guess:
+            reason = _NOT_NEAR
+        estimate = Estimate(poses[0], found.confidence, status, reason or status.reason, problem, alternatives)
+        return disambiguated(estimate, self.refiner, self.verifier.threshold)
 
     def can_use(self, verifier: Verifier) -> bool:
         return not isinstance(verifier, LearnedVerifier) or verifier.fitted
@@ -155,6 +202,24 @@ class Registrar:
     def _is_decided(self, verification: Verification) -> bool:
         enough = max(self.solver.enough if self.verifier.ranks else 0, self.verifier.threshold)
         return verification.confidence >= enough
+
+    def _undescribed(self, source: Scan, target: Scan, prior: Prior) -> Iterator[tuple[Problem, Verification | None]]:
+        """As `search`, from a guess or from planar scans' outlines, if the verifier needs only geometry."""
+        rounds: Iterable[Points] = ()
+        if self.verifier.verifies_geometry and prior.planar:
+            near = list(starts_near(prior.guess, source, target))[-1:] if prior.guess else []
+            rounds = [np.concatenate([*near, planar_hypotheses(source, target, self.solver.most_hypotheses, prior)])]
+        elif self.verifier.verifies_geometry and prior.guess:
+            rounds = starts_near(prior.guess, source, target)
+        for poses in rounds:
+            problem = self._problem(source, target, prior, seeded(self.seed), _NO_MATCHES, None, prior.planar)
+            candidates = self._screen(problem, poses, converge=True)
+            yield problem, self.verify(problem, candidates) if candidates else None
+
+    def _needs_no_descriptors(self, estimate: Estimate, verification: Verification | None) -> bool:
+        if estimate.status != Status.ALIGNED or estimate.held or verification is None:
+            return False
+        return self._is_decided(verification) or estimate.confidence > verification.confidence
 
     def _detected(self, source: Scan, target: Scan) -> Iterator[Level]:
         level = Level(source.derived(self, self._keypoints), target.derived(self, self._keypoints))
@@ -170,35 +235,34 @@ class Registrar:
         self,
         source: Scan,
         target: Scan,
-        matches: Matches,
-        features: FeaturePair | None,
-        number: int,
-        earlier: Verification | None,
+        prior: Prior,
         rng: np.random.Generator,
+        matches: Matches,
+        features: FeaturePair | None = None,
+        thorough: bool = False,
+        earlier: Verification | None = None,
     ) -> Problem:
         def solve(others: Matches) -> Points | None:
             return self.solver.solve(others, TOLERANCE, rng)
 
-        thorough = number > 0 or features is None or features.fewest > _QUICK_KEYPOINTS
-        search = partial(self._rivals, source, target, rng)
-        return Problem(
-            source, target, matches, features, thorough, self.solver.most_hypotheses, earlier, rng, solve, search
-        )
+        def search(others: Matches) -> Refinement:
+            quick = self._problem(source, target, prior, rng, prior.filtered(others))
+            return self._screen(quick, self.solver.hypotheses(quick))
 
-    def _rivals(self, source: Scan, target: Scan, rng: np.random.Generator, matches: Matches) -> Refinement:
-        quick = replace(self._problem(source, target, matches, None, 0, None, rng), thorough=False)
-        poses = self.solver.hypotheses(quick)
-        return self._screen(quick, poses) if len(poses) else Refinement(poses, np.empty(0), np.empty((0, 6, 6)))
+        most = self.solver.most_hypotheses
+        return Problem(source, target, matches, features, thorough, most, earlier, rng, solve, search, prior)
 
-    def _screen(self, problem: Problem, poses: Points) -> Refinement:
-        """Coarsely refined, without those that end at an earlier one."""
+    def _screen(self, problem: Problem, poses: Points, converge: bool = False) -> Refinement:
+        """Coarsely refined, without those that end at an earlier one or outside the prior."""
+        if not len(poses):
+            return Refinement(poses, np.empty(0), np.empty((0, 6, 6)))
         refine = partial(self.refiner.refine_coarsely, problem.source, problem.target)
         candidates = refine(poses, *_SCREENING)
-        if problem.thorough:  # the leading ones converge fully, or two of them may be one pose that splits the odds
+        if problem.thorough or converge:  # or two of the leading ones may be one pose that splits the odds
             candidates = refine(candidates.poses[:_LEADING], *_CONVERGING) + candidates[_LEADING:]
+        candidates = candidates[problem.prior.allows(candidates.poses)]
         return candidates[distinct_poses(candidates.poses, coarse_surface(problem.source).points, SAME_POSE)]
 
 
-def _overlaps_widely(problem: Problem, pose: Points) -> bool:
-    shares = overlap_of(problem.source, problem.target, pose), overlap_of(problem.target, problem.source, inverse(pose))
-    return max(shares) > _WIDE_OVERLAP
+def _overlaps_widely(source: Scan, target: Scan, pose: Points) -> bool:
+    return max(overlap_of(source, target, pose), overlap_of(target, source, inverse(pose))) > _WIDE_OVERLAP

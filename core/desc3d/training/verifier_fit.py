@@ -80,7 +80,7 @@ def _samples_of(pipeline: Pipeline, datasets: Sequence[Dataset], index: int) -> 
     source, target = downsample(pipeline, one, other)
     truths = np.array([source.pose_between_scans(target, truth) for truth in truths]).reshape(-1, 4, 4)
     registrar = _Sampling(pipeline, truths, int(rng.integers(2**62)))
-    registrar.search(source, target)
+    list(registrar.search(source, target))
     return registrar.samples
 
 

@@ -1,18 +1,19 @@
 """The points of each scan that a report shows, and how far they end from the other scans."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from desc3d.files import as_cloud, in_unit, unit_scaling, usable
 from desc3d.files.units import common_unit
-from desc3d.geometry import Cloud, Points, Scan, inverse, move
+from desc3d.geometry import Cloud, Points, Scan, inverse, move, pick_radius
 from desc3d.geometry.overlap import distances_to
 from desc3d.geometry.voxels import capped
 from desc3d.registration import Registration
 from desc3d.registration.multiway import Assembly
+from desc3d.registration.scale_search import scaled
 
 _POINTS, _MOST_OF_ONE = 300_000, 60_000
 _VOXEL = 1 / 15
@@ -48,7 +49,11 @@ class Layer:
 
 def pair_layers(result: Registration, source: Any, target: Any) -> dict[int, Layer]:
     clouds = {0: _cloud(source, "the source"), 1: _cloud(target, "the target")}
-    return _shown(clouds, 1, result.radius, {0: result.transform, 1: np.eye(4)}, [(0, 1)])
+    # Under a similarity, the source is shown at the target's scale throughout.
+    clouds[0] = replace(scaled(clouds[0], result.scale), header=clouds[0].header)
+    pose, radius = result.transform @ np.diag([1 / result.scale] * 3 + [1]), result.radius or pick_radius([clouds[1]])
+    layers = _shown(clouds, 1, radius, {0: pose, 1: np.eye(4)}, [(0, 1)])
+    return layers | {0: replace(layers[0], scaling=layers[0].scaling @ np.diag([result.scale] * 3 + [1]))}
 
 
 def multiway_layers(result: Assembly) -> dict[int, Layer]:

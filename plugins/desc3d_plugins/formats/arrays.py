@@ -90,6 +90,8 @@ def _fixed_type(column: NDArray[Any]) -> np.dtype[Any]:
 def _columns(rows: NDArray[Any], names: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
     if rows.dtype.names:
         return split_columns(rows)
+    if rows.shape[1:] == (2,) and rows.dtype.kind == "f" and not names:  # a 2D scan
+        rows = np.pad(rows, ((0, 0), (0, 1)))
     if rows.ndim != 2 or not 3 <= rows.shape[1] <= MOST_COLUMNS or (rows.shape[0] == 3 < rows.shape[1] and not names):
         raise FormatError(f"it holds an array of shape {rows.shape}, not one row for each point")
     if not names:

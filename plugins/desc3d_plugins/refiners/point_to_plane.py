@@ -1,20 +1,55 @@
 """Point-to-plane ICP."""
 
-from desc3d.geometry import Points, Refinement, Scan, coarse_icp, evenly_spaced, fine_surface, point_to_plane_icp
+from typing import Any
+
+from pydantic import Field
+
+from desc3d.geometry import (
+    Fit,
+    Motions,
+    Points,
+    Refinement,
+    Scan,
+    coarse_icp,
+    dense_icp,
+    evenly_spaced,
+    fine_surface,
+    point_to_plane_icp,
+    surface_residuals,
+)
 from desc3d.interfaces import Refiner
 
-_SAMPLE, _ITERATIONS = 2000, 12
+_SAMPLE, _ITERATIONS, _LEAST_STEP = 2000, 12, 5e-4
 
 
 class PointToPlane(Refiner):
-    """Robust weights narrow to the noise that it finds. It ends on 2000 of the overlap's points."""
+    """Robust weights narrow to the noise that it finds. It uses 2000 points of the overlap, or all if they are many."""
+
+    class Config(Refiner.Config):
+        dense: int = Field(80_000, ge=0, description="a pair with this many points in all ends on every one of them")
+        colour: bool = Field(True, description="colour or intensity settles what the geometry leaves open")
+
+    config: Config
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self.uses_colour = config.colour
 
     def refine(self, source: Scan, target: Scan, poses: Points) -> Refinement:
         points, surface = evenly_spaced(source, 8 * _SAMPLE), fine_surface(target)
         # With less damping, a pose creeps along nearly bare planes.
         return point_to_plane_icp(
-            points, surface, poses, _SAMPLE, _ITERATIONS, least_step=5e-4, damping=3e-3, least_residual=0.002
+            points, surface, poses, _SAMPLE, _ITERATIONS, least_step=_LEAST_STEP, damping=3e-3, least_residual=0.002
         )
 
     def refine_coarsely(self, source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
         return coarse_icp(source, target, poses, sample, iterations)
+
+    def conclude(self, source: Scan, target: Scan, pose: Points, motions: Motions) -> Fit:
+        for _ in range(0 if motions.are_rigid else _ITERATIONS):  # `refine` has converged among the rigid ones
+            step = surface_residuals(source, target, pose).step(pose, motions)
+            pose = motions.pose(step) @ pose
+            if step @ step < _LEAST_STEP**2:
+                break
+        is_dense = len(source.cloud) + len(target.cloud) >= self.config.dense
+        return dense_icp(source, target, pose, motions) if is_dense else Fit.evaluated(source, target, pose)

@@ -73,6 +73,8 @@ class Cascade(Consensus):
         poses, support = self.propose(
             problem.matches, TOLERANCE, _PROPOSED * count if problem.thorough else QUICK_POSES
         )
+        allowed = problem.prior.allows(poses)
+        poses, support = poses[allowed], support[allowed]
         if not (problem.thorough and len(poses)):
             return poses
         violation = free_space_violation(problem.source, problem.target, poses)

@@ -22,6 +22,8 @@ _FIRST_WEIGHED, _LATER_WEIGHED = 256, 24
 _SETS_PER_POSE = 4
 # How far the cosines among two axes and the line between them may differ between the scans.
 _COSINE = 0.4
+# If up is known, how far the sine of a line's slope may differ.
+_TILT = 0.1
 
 
 class Consensus(Solver):
@@ -46,12 +48,17 @@ class Consensus(Solver):
 
     def propose(self, matches: Matches, tolerance: float, count: int) -> tuple[Points, Points]:
         """Up to (count, 4, 4) different poses, the best first, and how many matches agree with each, softly counted."""
+        if matches.up is not None and self.config.axes:
+            slopes = matches.source_frames[:, :, 2] @ matches.up[0] - matches.target_frames[:, :, 2] @ matches.up[1]
+            matches = matches[abs(slopes) < _COSINE]
         matches = matches[: self.config.matches]
         size = len(matches)
         if size < 3:
             return np.empty((0, 4, 4)), np.empty(0)
         axes = [self.config.axes * frames[:, :, 2] for frames in (matches.source_frames, matches.target_frames)]
-        columns = np.ascontiguousarray(np.hstack([matches.source, matches.target, *axes]).T, np.float32)
+        up = np.zeros((2, 3)) if matches.up is None else matches.up
+        heights = np.einsum("ij,j->i", matches.source, up[0]) - np.einsum("ij,j->i", matches.target, up[1])
+        columns = np.ascontiguousarray(np.c_[matches.source, matches.target, *axes, heights].T, np.float32)
         device, words = matches.device, -(-size // 64)
         compatible, flags = empty((size, 8 * words), np.uint8, device), Scratch((8 * words,), np.uint64)
         launch(_compatible, size, columns, tolerance, compatible, flags, grain=256, device=device, warp=True)
@@ -83,6 +90,7 @@ class Consensus(Solver):
 def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDArray[np.uint8], words: Bits) -> None:
     """Bit j of row i: the two matches are equally far apart in both scans, and not at one place."""
     fill(words, 0)
+    tilt = np.float32(_TILT)
     flags, limit, cosine, least = (
         words.view(np.uint8),
         np.float32(tolerance),
@@ -90,7 +98,7 @@ def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDAr
         np.float32(1.5 * tolerance),
     )
     for i in range(first, last):
-        ax, ay, az, bx, by, bz, mx, my, mz, nx, ny, nz = c[:, i]
+        ax, ay, az, bx, by, bz, mx, my, mz, nx, ny, nz, height = c[:, i]
         for j in lanes(np.uint64(c.shape[1])):
             x, y, z, u, v, w = c[0, j] - ax, c[1, j] - ay, c[2, j] - az, c[3, j] - bx, c[4, j] - by, c[5, j] - bz
             px, py, pz, qx, qy, qz = c[6, j], c[7, j], c[8, j], c[9, j], c[10, j], c[11, j]
@@ -106,6 +114,7 @@ def _compatible(first: int, last: int, c: Floats, tolerance: float, packed: NDAr
                 & (abs(mx * x + my * y + mz * z - nx * u - ny * v - nz * w) < slack)
                 & (abs(px * x + py * y + pz * z - qx * u - qy * v - qz * w) < slack)
                 & (abs(volume) < slack)
+                & (abs(c[12, j] - height) < tilt * here + limit)
             )
         sync_lanes()
         for byte in lanes(np.uint64(len(words))):  # the product gathers eight flags in its top byte

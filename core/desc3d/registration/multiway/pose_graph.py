@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, Scan, inverse, make_pose
 from desc3d.geometry.overlap import information_matrix, overlapping, probes
+from desc3d.geometry.poses import adjoint
 
 # Beside the normals, how much an edge constrains its points in any direction. Bare planes must not drift apart.
 _REGULARISATION = 0.002
@@ -59,7 +60,7 @@ def optimised(edges: Sequence[Edge], poses: Points, tolerances: Sequence[float])
     for tolerance in np.repeat(tolerances, _STEPS):
         errors = _errors(edges, poses)
         weights = contacts / (1 + (_lengths(errors, information) / tolerance) ** 2) ** 2  # Geman and McClure's
-        jacobians = np.stack([np.hstack([_adjoint(pose), -np.eye(6)]) for pose in _relative(edges, poses)])
+        jacobians = np.stack([np.hstack([adjoint(pose), -np.eye(6)]) for pose in _relative(edges, poses)])
         weighted = weights[:, None, None] * jacobians.transpose(0, 2, 1) @ information
         hessian = sparse.csc_array(((weighted @ jacobians).ravel(), (rows, columns)), (6 * count, 6 * count))
         gradient = np.bincount(unknowns.ravel(), (weighted @ errors[..., None]).ravel(), 6 * count)
@@ -82,9 +83,3 @@ def _errors(edges: Sequence[Edge], poses: Points) -> Points:
 
 def _lengths(errors: Points, metrics: Points) -> Points:
     return np.asarray(np.sqrt(np.einsum("li,lij,lj->l", errors, metrics, errors).clip(0)))
-
-
-def _adjoint(pose: Points) -> Points:
-    """(6, 6): a small rotation and translation of the source's frame, as seen in the target's."""
-    rotation = pose[:3, :3]
-    return np.block([[rotation, np.zeros((3, 3))], [np.cross(pose[:3, 3], rotation.T).T, rotation]])

@@ -13,10 +13,11 @@ from desc3d.geometry.surface import with_normals
 from desc3d.interfaces import SUCCESS
 from desc3d.progress import map_with_progress
 from desc3d.registration.diagnosis import diagnosed
+from desc3d.registration.estimate import Estimate
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.multiway.ranking import similarity
-from desc3d.registration.registrar import Estimate, Registrar
+from desc3d.registration.registrar import Registrar
 
 Pair = tuple[int, int]
 

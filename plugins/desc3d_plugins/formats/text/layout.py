@@ -32,6 +32,7 @@ _PROSE = re.compile(
 _FRACTION = re.compile(r"\d[.,]\d")
 # This many comments of three numbers each may describe an empty table. More are its rows.
 _MOST_NOTES = 3
+_FEWEST_PLANAR = 20
 
 Rows = list[list[str]]
 
@@ -41,7 +42,7 @@ class Layout:
     first: int  # the number of the line where the rows begin, from 1
     separator: str | None  # None for white space
     width: int
-    axes: list[int]  # the places of x, y and z
+    axes: list[int]  # the places of x, y and, unless it is a 2D scan, z
     decimal_comma: bool
     names: list[str] | None  # empty for a column that has none
     units: list[str]  # what the header says after the names of x, y and z
@@ -57,8 +58,9 @@ def find_layout(head: list[str], columns: Sequence[str] | None) -> Layout | None
     separator = max(tables, key=lambda mark: _regularity(tables[mark]))
     content = tables[separator]
     if not (width := _usual_width(content)):
-        _check_is_empty(head)
-        return None
+        if not (planar := _planar_layout(tables)):
+            _check_is_empty(head)
+        return planar
     if width > MOST_COLUMNS:
         raise FormatError(f"it has {width} columns, and {MOST_COLUMNS} is the limit")
     first = next(own.number for own in content if len(own.cells) == width and _is_row(own.cells, width))
@@ -95,6 +97,21 @@ def find_layout(head: list[str], columns: Sequence[str] | None) -> Layout | None
         raise FormatError(f"ambiguous: its x is north or its y is east, which would mirror it. {NAME_THEM}")
     comma = _has_decimal_commas(rows, axes, separator, first)
     return Layout(first, separator, width, axes, comma, names, qualifiers, header.cells if header else [])
+
+
+def _planar_layout(tables: dict[str | None, list[Record]]) -> Layout | None:
+    """That of a 2D scan: two columns, under the header x, y or else with fractions, which a list of rows lacks."""
+    for separator, content in tables.items():
+        header = content[0].cells if content and sorted(usual_names(content[0].cells)) == ["x", "y"] else []
+        rows = [own.cells for own in content[bool(header) :]]
+        if len(rows) < _FEWEST_PLANAR or not all(len(cells) == 2 and all(map(is_number, cells)) for cells in rows):
+            continue
+        first, axes = content[bool(header)].number, [usual_names(header or ["x", "y"]).index(axis) for axis in "xy"]
+        if header or any(_FRACTION.search(cell) for cells in rows for cell in cells):
+            units = [_qualifier(header[at]) if header else "" for at in axes]
+            comma = _has_decimal_commas(rows, axes, separator, first)
+            return Layout(first, separator, 2, axes, comma, header or None, [*units, ""], header)
+    return None
 
 
 def _content(head: list[str], separator: str | None) -> list[Record]:

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from desc3d.errors import FormatError
+from desc3d.errors import FormatError, NotAScanError
 from desc3d.files import (
     COLOUR,
     NORMAL,
@@ -107,7 +107,7 @@ def _numbered_blocks(file: TextIO, start: int) -> Iterator[tuple[int, bytes]]:
 def _joined(parts: list[Block], layout: Layout) -> list[NDArray[Any]]:
     """The blocks end to end. Each is freed once it is copied."""
     count, first = sum(len(part.columns[0]) for part in parts), parts[0].columns
-    names = dict(zip(layout.axes, "xyz", strict=True))
+    names = dict(zip(layout.axes, "xyz", strict=False))
     columns = list(empty_columns({names.get(n, f"_{n}"): own.dtype for n, own in enumerate(first)}, count).values())
     while parts:
         block = parts.pop().columns
@@ -120,6 +120,14 @@ def _joined(parts: list[Block], layout: Layout) -> list[NDArray[Any]]:
 
 def _named(columns: list[NDArray[Any]], layout: Layout, usual: Sequence[tuple[str, ...]]) -> dict[str, NDArray[Any]]:
     names = layout.names or [""] * layout.width
+    if layout.width == 2:
+        x, y = (columns[place] for place in layout.axes)
+        if not layout.names and (np.all(np.diff(x) >= 0) or np.all(np.diff(x) <= 0)):
+            raise NotAScanError(
+                "ambiguous: the first of its two columns is sorted, as angles or times are. If they are coordinates,"
+                " put the header x,y above them"
+            )
+        return {"x": x, "y": y, "z": np.zeros(len(x))}
     # Separators that end the lines, or that are doubled, make no columns.
     kept = [n for n, own in enumerate(columns) if names[n] or n in layout.axes or not _is_empty(own)]
     if layout.names:

@@ -95,7 +95,7 @@ def _any_columns(text: bytes, start: int, layout: Layout, counts: list[int] | No
         elif record.cells != layout.header:
             rows.append(_fitted(record, layout))
             numbers.append([_coordinate(rows[-1][place], record.number, layout) for place in layout.axes])
-    coordinates = dict(zip(layout.axes, np.array(numbers, np.float64).reshape(-1, 3).T, strict=True))
+    coordinates = dict(zip(layout.axes, np.array(numbers, np.float64).reshape(-1, len(layout.axes)).T, strict=True))
     swap = _swapped if layout.decimal_comma else str
     return [
         coordinates[place]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 from scipy.special import softmax
+from torch import Tensor
 
 from desc3d.geometry import (
     Points,
@@ -13,12 +14,14 @@ from desc3d.geometry import (
     coarse_surface,
     denoised_eigenvalue,
     distinct_poses,
+    free_motions,
+    hidden_share,
     pose_distances,
-    relief_correlation,
 )
 from desc3d.interfaces import SAME_POSE, LearnedVerifier, Problem, Status, TrainingSample, Verification
 from desc3d_plugins.verifiers.learned.candidates import Candidates
-from desc3d_plugins.verifiers.learned.contacts import count_contacts, hidden_share, two_sided_violation
+from desc3d_plugins.verifiers.learned.contacts import count_contacts, two_sided_violation
+from desc3d_plugins.verifiers.learned.features import GEOMETRIC, planar_log_odds
 from desc3d_plugins.verifiers.learned.labels import label, twins
 from desc3d_plugins.verifiers.learned.network import Network
 from desc3d_plugins.verifiers.learned.rivals import COVERED, contenders, fitting
@@ -29,8 +32,6 @@ _SAMPLED_FURTHER = 0.55
 # With a smaller Hessian eigenvalue, the shared surfaces can slide along each other. Noise inflates it, so a scan that
 # is mostly covered, and has little else to be placed by, must also pass with the noise taken out.
 _LEAST_EIGENVALUE, _LEAST_DENOISED, _MOSTLY = 0.002, 0.0005, 0.6
-# Either is forgiven if the scans agree this well on what relief there is.
-_LEAST_CORRELATION = 0.2
 # Parts that look alike may match well, yet leave this much of the rest passing through the other scan. That counts
 # where at most this share of each scan is hidden from its viewpoint.
 _MOST_VIOLATION, _MOST_HIDDEN = 0.1, 0.15
@@ -41,6 +42,9 @@ _CEILING = 0.45
 _CLOSE_BEHIND, _WORTH_LISTING = 0.2, 0.03
 # From this probability that no candidate is right, the scans are said not to overlap.
 _SURELY_NONE = 0.7
+# What a prior adds to the log odds, since it leaves chance fewer poses to choose from. A guess does so without
+# descriptors, and with them.
+_FOR_GUESS, _FOR_UP = (2.0, 3.0), 2.0
 
 
 class Learned(LearnedVerifier):
@@ -60,15 +64,20 @@ class Learned(LearnedVerifier):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.network, self.threshold = Network(), config.threshold
+        self.network, self.geometric, self.threshold = Network(), Network(), config.threshold
+        self.register_load_state_dict_pre_hook(_add_geometric)  # type: ignore[no-untyped-call]
 
     @property
     def fitted(self) -> bool:
         return self.network.fitted
 
+    @property
+    def verifies_geometry(self) -> bool:
+        return self.geometric.fitted
+
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         measured = Candidates.measured(problem, candidates)
-        odds = self.network.log_odds(measured.features())
+        odds = self._log_odds(measured)
         # A quick level has too few candidates to choose among rivals, or to list them. Any rival sends it on.
         return _verification(measured, odds) if problem.thorough else _among_rivals(measured, odds)
 
@@ -77,9 +86,9 @@ class Learned(LearnedVerifier):
         problem, pose = candidates.problem, candidates.refined.poses[verification.best]
         if objection := _objection(candidates, verification):
             return objection
-        odds = self.network.log_odds(candidates.features())
-        if candidates.coverage(verification.best) > COVERED:  # copies of one scan would propose no second pose
-            assert problem.features is not None
+        odds = self._log_odds(candidates)
+        # Copies of one scan would propose no second pose.
+        if problem.features and candidates.coverage(verification.best) > COVERED:
             candidates = candidates.extended(problem.search(matches_elsewhere(problem.features, pose)))
             odds = np.append(odds, np.full(len(candidates.refined) - len(odds), -np.inf))
         return _among_rivals(candidates, odds)
@@ -95,12 +104,29 @@ class Learned(LearnedVerifier):
             true_contacts = count_contacts(problem.source, problem.target, truths[:1], free_space=False)
             near |= twins(measured.contacts, np.array([*map(measured.coverage, range(len(near)))]), true_contacts)
         told = right | ~near  # neither a near miss nor a twin is to be learned as wrong
-        sample = {"features": measured.features()[told], "right": right[told]}
+        sample = {"features": measured.features[told], "right": right[told]}
         return sample, Verification(problem, measured.refined, confidences, state=measured)
 
     def fit(self, samples: list[TrainingSample], seed: int) -> None:
         if samples:
             self.network.fit(samples, seed)
+            self.geometric.fit([each | {"features": GEOMETRIC * each["features"]} for each in samples], seed)
+
+    def _log_odds(self, candidates: Candidates) -> Points:
+        prior = candidates.problem.prior
+        for_guess = _FOR_GUESS[bool(candidates.levels)] if prior.guess else 0
+        if prior.planar:
+            return planar_log_odds(candidates.problem, candidates.contacts) + for_guess
+        features = candidates.features
+        odds = self.network.log_odds(features) if candidates.levels else self.geometric.log_odds(GEOMETRIC * features)
+        return odds + max(for_guess, _FOR_UP if prior.up is not None else 0)
+
+
+def _add_geometric(verifier: Learned, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A model that has no network for geometry alone gets one that is not fitted."""
+    if f"{prefix}network.first" in state:
+        for name, zeros in Network().state_dict().items():
+            state.setdefault(f"{prefix}geometric.{name}", zeros)
 
 
 def _verification(candidates: Candidates, odds: Points) -> Verification:
@@ -127,7 +153,7 @@ def _objection(candidates: Candidates, verification: Verification) -> Verificati
     is_free = least < _LEAST_EIGENVALUE or (
         candidates.coverage(best) > _MOSTLY and denoised_eigenvalue(*scans, pose) < _LEAST_DENOISED
     )
-    if is_free and relief_correlation(*scans, pose) < _LEAST_CORRELATION:
+    if is_free and len(free_motions(*scans, pose, candidates.problem.prior.axis)):
         return replace(verification, status=Status.DEGENERATE, ceiling=_CEILING * min(least / _LEAST_EIGENVALUE, 1))
     passes_through = two_sided_violation(candidates.contacts)[best] > _MOST_VIOLATION
     if passes_through and verification.confidence > _CEILING and max(map(hidden_share, scans)) < _MOST_HIDDEN:

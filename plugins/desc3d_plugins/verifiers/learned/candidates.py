@@ -1,6 +1,7 @@
 """The poses that are still in the running, and what has been measured of each."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -25,11 +26,10 @@ class Candidates:
     @classmethod
     def measured(cls, problem: Problem, refined: Refinement) -> "Candidates":
         """With the best of the level before, if that was thorough."""
-        assert problem.features is not None
         earlier: Candidates | None = problem.earlier.state if problem.earlier else None
-        levels = (*(earlier.levels if earlier else ()), problem.features)
+        levels = (*(earlier.levels if earlier else ()), *filter(None, [problem.features]))
         contacts = count_contacts(problem.source, problem.target, refined.poses, problem.thorough)
-        support = np.sum([descriptor_support(level, refined.poses) for level in levels], 0)
+        support = descriptor_support(levels, refined.poses)
         fresh = cls(problem, refined, contacts, support, levels)
         return fresh._with_best_of(earlier) if earlier and earlier.problem.thorough else fresh
 
@@ -43,6 +43,7 @@ class Candidates:
         smaller = (self.problem.source, self.problem.target)[self.smaller]
         return float(self.contacts[self.smaller, row, OVERLAP] / len(coarse_surface(smaller).points))
 
+    @cached_property
     def features(self) -> Points:
         return pose_features(Circumstances.of(self.problem), self.refined, self.contacts, self.support)
 
@@ -63,7 +64,7 @@ class Candidates:
         best = best[: self.problem.most_hypotheses // 2]
         poses = np.concatenate([self.refined.poses, earlier.refined.poses[best]])
         kept = best[distinct_poses(poses, coarse_surface(self.problem.source).points, SAME_POSE)[count:] - count]
-        support = earlier.support[kept] + descriptor_support(self.levels[-1], earlier.refined.poses[kept])
+        support = earlier.support[kept] + descriptor_support(self.levels[-1:], earlier.refined.poses[kept])
         return Candidates(
             self.problem,
             self.refined + earlier.refined[kept],

@@ -70,23 +70,6 @@ def two_sided_violation(counts: Points) -> Points:
     return np.asarray((counts[..., [IN_FRONT, BEHIND]].min(2).mean(0) + 2) / (counts[..., OVERLAP].mean(0) + 5))
 
 
-def hidden_share(scan: Scan) -> float:
-    """How much of a scan lies behind the rest from its likeliest viewpoint. If much does, it had no one viewpoint."""
-
-    def measure(scan: Scan) -> float:
-        return _hidden_share(coarse_surface(scan).points, range_image(scan))
-
-    return scan.derived(hidden_share, measure)
-
-
-@kernel
-def _hidden_share(points: Points, image: RangeImage) -> float:
-    hidden, rows = 0, range(0, len(points), len(points) // _PROBES + 1)
-    for row in rows:
-        hidden += clearance(image, row_of(points, row))[0] < -2
-    return hidden / len(rows)
-
-
 @kernel
 def _add_products(tally: Points, first: int, vector: Vector) -> None:
     x, y, z = vector

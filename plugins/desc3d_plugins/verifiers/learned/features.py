@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from desc3d.geometry import NO_RANGE_IMAGE, Points, Refinement, coarse_surface, range_image
+from desc3d.geometry import NO_RANGE_IMAGE, Points, Refinement, coarse_surface, hidden_share, range_image
 from desc3d.interfaces import Problem
 from desc3d_plugins.verifiers.learned import contacts as kinds
 
 # Whether each column speaks for a pose (1) or against it (-1), or only tells the circumstances (0).
 SIGNS = np.repeat([1, -1, 0, 1, -1, 0], [18, 12, 2, 14, 7, 6])
+# The columns that need neither descriptors nor other candidates.
+GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:59])
 _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 
 
@@ -33,7 +35,7 @@ class Circumstances:
             free_space,
             np.array([len(coarse_surface(scan).points) for scan in scans]),
             np.array([(range_image(scan) if free_space else NO_RANGE_IMAGE).sensor for scan in scans]),
-            np.array([kinds.hidden_share(scan) if free_space else 0.0 for scan in scans]),
+            np.array([hidden_share(scan) if free_space else 0.0 for scan in scans]),
             np.array([np.median(coarse_surface(scan).variation) for scan in scans]),
         )
 
@@ -41,6 +43,14 @@ class Circumstances:
 def pose_features(given: Circumstances, refined: Refinement, counts: Points, support: Points) -> Points:
     """(H, len(SIGNS)), mostly logs of counts and of shares. Neither scan has a special role."""
     return np.stack([*_absolute(given, refined, counts, support), *_relative(given, counts, support)], 1)
+
+
+def planar_log_odds(problem: Problem, counts: Points) -> Points:
+    """(H,), for 2D scans, which the network has not met: a logistic rule that was fitted on 300 simulated pairs."""
+    both, fewest = counts.mean(0), min(len(coarse_surface(scan).points) for scan in (problem.source, problem.target))
+    overlapping = both[:, kinds.OVERLAP] + 20
+    share, violation = np.minimum(overlapping / fewest, 1), (both[:, kinds.IN_FRONT] + 9) / overlapping
+    return np.asarray(11.6 * np.log(share) - 1.73 * np.log(violation) + 5.0)
 
 
 def _absolute(given: Circumstances, refined: Refinement, counts: Points, support: Points) -> list[Points]:
@@ -101,12 +111,16 @@ def _relative(given: Circumstances, counts: Points, support: Points) -> list[Poi
     )
     return [
         *agreement,
-        *(each - np.median(each) for each in (*agreement, *evidence)),
+        *_above_median([*agreement, *evidence]),
         *against,
-        *(each - np.median(each) for each in (*conflicts, violation)),
+        *_above_median([*conflicts, violation]),
         np.log((both[:, kinds.BEYOND_NOISE] + 2) / (both[:, kinds.BOTH_CURVED] + 5)),
         *(np.full(len(both), each) for each in circumstances),
     ]
+
+
+def _above_median(rows: list[Points]) -> Points:
+    return np.asarray(np.array(rows) - np.median(rows, axis=1, keepdims=True))
 
 
 def _violation_in_view(counts: Points) -> Points:

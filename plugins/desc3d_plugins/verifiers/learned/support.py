@@ -1,6 +1,7 @@
 """How far the descriptors support a pose: its inliers, and how alike the keypoints are that it brings together."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -28,8 +29,12 @@ _LEADING = 200
 _ELSEWHERE, _DISTANCES = 1.0, 2**20
 
 
-def descriptor_support(features: FeaturePair, poses: Points) -> Points:
-    """(H, 8) sums for each pose, which add up over several levels."""
+def descriptor_support(levels: Sequence[FeaturePair], poses: Points) -> Points:
+    """(H, 8) sums for each pose, over the levels."""
+    return sum((_support(features, poses) for features in levels), np.zeros((len(poses), _COLUMNS)))
+
+
+def _support(features: FeaturePair, poses: Points) -> Points:
     sums, ranked = np.zeros((len(poses), _COLUMNS)), features.derived(RankedMatches)
     if len(ranked.matches):
         ends = map(np.ascontiguousarray, (ranked.matches.source, ranked.matches.target))

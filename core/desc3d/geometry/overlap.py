@@ -104,6 +104,12 @@ def weak_motions(source: Scan, target: Scan, pose: Points) -> Motions:
     return split_motions(source, target, pose, correlation=0.8)[1]
 
 
+def is_scale_free(source: Scan, target: Scan, pose: Points, axis: Points | None = None) -> bool:
+    """Whether the overlap would fit as well at another scale, as a plane or a corner does."""
+    with_scale, without = (split_motions(source, target, pose, axis, scaling)[1] for scaling in (True, False))
+    return len(with_scale) > len(without)
+
+
 def _normalised_overlap(source: Scan, target: Scan, pose: Points) -> tuple[Points, Points, Points]:
     """As `overlapping`, about the points' centroid and in units of their RMS radius."""
     levers, own, other = overlapping(source, target, pose)

@@ -8,7 +8,7 @@ from desc3d.compute import kernel, launch
 from desc3d.geometry.arrays import Points
 from desc3d.geometry.attributes import Attribute, has_attribute, voxel_means
 from desc3d.geometry.cells import cell_keys, slot_of, sorted_cells
-from desc3d.geometry.motions import Motions
+from desc3d.geometry.motions import Motions, gram
 from desc3d.geometry.poses import make_pose, move
 from desc3d.geometry.residuals import Residuals
 from desc3d.geometry.scan import Scan
@@ -21,7 +21,7 @@ BLURS = 0.8, 0.35, 0.0
 _PROBES = 600, 1500, 6000
 # Brightness is compared after its mean in cells of this size is taken out, and so is lighting that varies slowly.
 _LIGHTING = 2.0
-_FEWEST_NEIGHBOURS = 5
+_FEWEST_NEIGHBOURS, _FEWEST_POINTS = 5, 20
 _CHANNELS: tuple[Attribute, ...] = ("colour", "intensity")
 
 
@@ -51,10 +51,7 @@ class Comparison:
     differences: Points
     own: Points
     other: Points
-
-    @property
-    def correlation(self) -> float:
-        return float(1 - np.square(self.differences).mean() / 2) if len(self.points) > 20 else 0.0
+    correlation: float
 
     def residuals(self) -> Residuals:
         gradients = (self.own + self.other) / 2
@@ -90,14 +87,22 @@ def compare(source: Scan, target: Scan, channel: Attribute, level: int, pose: Po
     positions = move(ours.probes, pose)
     theirs = texture(target, channel, level).sample(positions)
     shared = np.isfinite(ours.at_probes[:, 0] + theirs[:, 0])
-    points, (distinct, cells) = ours.probes[shared], sorted_cells(cell_keys(ours.probes[shared], _LIGHTING))
-    sides = []
-    for sampled in ours.at_probes[shared], theirs[shared]:
-        values = sampled[:, 0] - (np.bincount(cells, sampled[:, 0], len(distinct)) / np.bincount(cells).clip(1))[cells]
-        spread = np.sqrt(np.square(values).sum() / max(len(values), 1)) + 1e-9
-        sides.append((values / spread, sampled[:, 1:4] / spread))
-    own = move(sides[0][1], make_pose(pose[:3, :3]))
-    return Comparison(points, positions[shared], sides[1][0] - sides[0][0], own, sides[1][1])
+    points, sides = ours.probes[shared], (ours.at_probes[shared], theirs[shared])
+    cells = sorted_cells(cell_keys(points, _LIGHTING))[1]
+
+    def varying(values: Points) -> Points:
+        return np.asarray(values - (np.bincount(cells, values) / np.bincount(cells))[cells])
+
+    values = [varying(side[:, 0]) for side in sides]
+    spreads = [np.sqrt(np.square(own).sum() / max(len(own), 1)) + 1e-9 for own in values]
+    differences = values[1] / spreads[1] - values[0] / spreads[0]
+    correlation = 1 - np.square(differences).mean() / 2 if len(points) > _FEWEST_POINTS else 0.0
+    # Two sensors' response curves differ, so what a cubic in the brightness explains is no misalignment.
+    powers = np.stack([varying((sides[0][:, 0] + sides[1][:, 0] - 1) ** n) for n in (1, 2, 3)], 1)
+    curve = np.linalg.lstsq(gram(powers, powers), gram(powers, differences[:, None])[:, 0], 1e-9)[0]
+    differences -= np.einsum("ij,j->i", powers, curve)
+    own, other = move(sides[0][:, 1:4], make_pose(pose[:3, :3])) / spreads[0], sides[1][:, 1:4] / spreads[1]
+    return Comparison(points, positions[shared], differences, own, other, float(correlation))
 
 
 def photometric_icp(
@@ -109,7 +114,7 @@ def photometric_icp(
         step = compare(source, target, channel, level, pose).residuals().step(pose, motions)
         length = float(np.linalg.norm(step))
         pose = motions.pose(step * min(1, radius / (length + 1e-30))) @ pose
-        if length < 0.01 * radius:
+        if length < (0.01 if BLURS[level] else 0.002) * radius:
             break
     return pose
 

@@ -19,7 +19,7 @@ from desc3d.geometry import (
     pick_radius,
     scale_of,
 )
-from desc3d.geometry.overlap import distances_to, hovering_share
+from desc3d.geometry.overlap import distances_to, hovering_share, is_scale_free
 from desc3d.geometry.voxels import capped
 from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status
 from desc3d.registration.downsampling import downsample
@@ -62,7 +62,8 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
     if prior.planar or (prior.guess and estimate.confidence < SUCCESS):
         return estimate
     for factor, levels in pair.suspects():
-        if prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS):
+        # A pose that fits near a guess has the right handedness, and a similarity has its scale.
+        if (prior.guess and factor == _MIRROR) or (prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS)):
             continue
         if (found := pair.confirmed(factor, levels)) is not None:
             status = Status.MIRRORED if factor == _MIRROR else Status.SCALE
@@ -88,7 +89,8 @@ class _Pair:
             matches = problem.matches[:_PROBED]
             inliers = int(np.sum(matches.residuals(pose) < TOLERANCE))
             fitted = scale_of(_similarity(self.source, self.target, pose))
-            if is_likely and abs(math.log(fitted)) > _LEAST_SCALING:
+            is_scaled = is_likely and abs(math.log(fitted)) > _LEAST_SCALING
+            if is_scaled and not is_scale_free(self.source, self.target, pose):
                 yield fitted, _LEVELS
             most = _inliers(problem, matches, _MIRROR)
             if mirrored := most >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS):

@@ -17,7 +17,7 @@ _LEAST_OVERLAP, _MOST_HOVERING = 0.25, 0.03
 # For a guess to hold them, at most this share of the points in view may violate free space.
 _MOST_VIOLATION = 0.02
 # Of several poses, a guess picks one that is this many times nearer than the next.
-_NEARER = 1.5
+_NEARER = 2.5
 
 
 def disambiguated(estimate: Estimate, refiner: Refiner, threshold: float) -> Estimate:
@@ -42,7 +42,7 @@ def disambiguated(estimate: Estimate, refiner: Refiner, threshold: float) -> Est
             best = colour_fit(problem.source, problem.target, channel, best.pose, weak)
             left = len(_free(problem, best.pose).without(best.constrained(weak)))
             if best.agrees and (problem.prior.guess or not left):
-                return replace(estimate.aligned(best.pose, max(best.comparison.correlation, threshold)), held=left)
+                return replace(estimate.aligned(best.pose, max(best.comparison.correlation, threshold)), held=left, by_colour=True)
     is_held = problem.prior.guess and estimate.status == Status.DEGENERATE
     if is_held and _meets(problem, start) and not _passes_through(problem, start):
         return replace(estimate.aligned(start, threshold), held=max(len(_free(problem, start)), 1))
@@ -65,6 +65,8 @@ def _chosen(problem: Problem, channel: Attribute | None, poses: list[Points]) ->
     if channel and (best := winner(compared(problem, channel, poses), problem.source)):
         return best.pose
     if (guess := problem.prior.guess) is None or guess.stated or len(poses) < 2:
+        return None
+    if len(weak_motions(problem.source, problem.target, poses[0])):  # they are stops along one slide
         return None
     distances = pose_distances(np.array(poses), guess.pose, coarse_surface(problem.source).points)
     first, second = np.sort(distances)[:2]

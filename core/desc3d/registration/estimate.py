@@ -12,6 +12,7 @@ class Estimate:
 
     `alternatives` are other poses that fit, each with its confidence. After the final fit, `covariance` is (7, 7), of
     a rotation, translation and log scale about the target scan's centre; and a guess has `held` so many motions.
+    `by_colour` says that brightness, not the verifier, made it a success.
     """
 
     pose: Points | None
@@ -22,6 +23,7 @@ class Estimate:
     alternatives: tuple[tuple[Points, float], ...] = ()
     covariance: Points | None = None
     held: int = 0
+    by_colour: bool = False
 
     def aligned(self, pose: Points, confidence: float) -> "Estimate":
         return replace(self, pose=pose, confidence=confidence, status=Status.ALIGNED, reason="", alternatives=())

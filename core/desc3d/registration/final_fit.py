@@ -6,7 +6,7 @@ import numpy as np
 
 from desc3d.geometry import Fit, Motions, Points
 from desc3d.geometry.covisibility import covisible
-from desc3d.geometry.overlap import split_motions, weak_motions
+from desc3d.geometry.overlap import is_scale_free, split_motions, weak_motions
 from desc3d.geometry.photometric import has_brightness, shared_channel
 from desc3d.interfaces import Problem, Refiner, Status
 from desc3d.registration.colour import colour_fit
@@ -14,6 +14,8 @@ from desc3d.registration.disambiguation import held_by_guess
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.planar import flattened
 
+# How many times less is known of a motion that looks free, in a pose that is a success all the same.
+_NOISY = 5
 # No pose is known better than this, even of two copies of one cloud.
 _LEAST_DEVIATION = 1e-6
 # Planar scans are taken to stay in their plane to within this.
@@ -32,20 +34,25 @@ def fitted(estimate: Estimate, refiner: Refiner | None) -> Estimate:
         return estimate
     source, target, prior = problem.source, problem.target, problem.prior
     constrained, free = split_motions(source, target, pose, prior.axis, prior.scaling)
-    if estimate.status == Status.ALIGNED and prior.scaling and not prior.guess and _scale_is_free(problem, pose):
+    if estimate.status == Status.ALIGNED and prior.scaling and not prior.guess and is_scale_free(source, target, pose, prior.axis):
         estimate = _without_scale(estimate)
     is_aligned, covariance = estimate.status == Status.ALIGNED, _floor(free, prior.planar)
     allowed, refiner = constrained.joined(free), refiner if is_aligned else None
     if is_aligned and refiner and refiner.uses_colour and (coloured := _by_colour(problem, pose)):
         pose, textured, own = coloured
         allowed, free, covariance = allowed.without(textured), free.without(textured), covariance + own
+    noisy = free.without(free)
     if is_aligned and not estimate.held:  # the verifier found them constrained, if weakly
-        free = free.without(free)
+        noisy, free = free, noisy
     if is_aligned:
         pose = held_by_guess(problem, pose, free)
     constrained = allowed.without(free)
     fit = _concluded(problem, pose, constrained, refiner) if refiner else Fit.evaluated(source, target, pose)
-    covariance += constrained.at_origin(fit.covariance(constrained)) + free.at_origin(_unknown(problem, free))
+    # Along those, most of the Hessian is the normals' noise.
+    among = constrained.basis.T @ noisy.basis
+    widening = np.eye(len(constrained)) + (_NOISY - 1) * among @ among.T
+    covariance += constrained.at_origin(widening @ fit.covariance(constrained) @ widening)
+    covariance += free.at_origin(_unknown(problem, free))
     if is_aligned and prior.scaling and not estimate.held and covariance[6, 6] > _MOST_SCALE_DEVIATION**2:
         estimate = _without_scale(estimate)
     return replace(estimate, pose=fit.pose, covariance=covariance, held=len(free) if is_aligned else 0)
@@ -81,13 +88,6 @@ def _by_colour(problem: Problem, pose: Points) -> tuple[Points, Motions, Points]
         return None
     pose = textured.pose(textured.step(fit.pose @ np.linalg.inv(pose))) @ pose
     return pose, textured, textured.at_origin(Fit(fit.pose, fit.comparison.residuals()).covariance(textured))
-
-
-def _scale_is_free(problem: Problem, pose: Points) -> bool:
-    with_scale, without = (
-        split_motions(problem.source, problem.target, pose, problem.prior.axis, scaling)[1] for scaling in (True, False)
-    )
-    return len(with_scale) > len(without)
 
 
 def _floor(motions: Motions, planar: bool) -> Points:

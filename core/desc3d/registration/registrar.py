@@ -90,7 +90,7 @@ class Registrar:
         problem, verification, estimate = None, None, None
         for problem, verification in self._undescribed(source, target, prior):
             yield (estimate := self.finish(problem, verification))
-            if prior.planar or self._needs_no_descriptors(estimate, verification):
+            if prior.planar or self._needs_no_descriptors(estimate):
                 return
         # Where a guess holds so much overlap, no match would find another pose near it.
         if estimate and estimate.held and _overlaps_widely(source, target, np.asarray(estimate.pose)):
@@ -120,7 +120,7 @@ class Registrar:
             if candidates := self.refine(problem, self.solve(problem)):
                 verification = self.verify(problem, candidates)
             yield problem, verification
-            if candidates and verification and self._is_decided(verification):
+            if candidates and verification and verification.confidence >= self._enough:
                 return
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
@@ -199,9 +199,9 @@ class Registrar:
     def can_use(self, verifier: Verifier) -> bool:
         return not isinstance(verifier, LearnedVerifier) or verifier.fitted
 
-    def _is_decided(self, verification: Verification) -> bool:
-        enough = max(self.solver.enough if self.verifier.ranks else 0, self.verifier.threshold)
-        return verification.confidence >= enough
+    @property
+    def _enough(self) -> float:
+        return max(self.solver.enough if self.verifier.ranks else 0, self.verifier.threshold)
 
     def _undescribed(self, source: Scan, target: Scan, prior: Prior) -> Iterator[tuple[Problem, Verification | None]]:
         """As `search`, from a guess or from planar scans' outlines, if the verifier needs only geometry."""
@@ -216,10 +216,9 @@ class Registrar:
             candidates = self._screen(problem, poses, converge=True)
             yield problem, self.verify(problem, candidates) if candidates else None
 
-    def _needs_no_descriptors(self, estimate: Estimate, verification: Verification | None) -> bool:
-        if estimate.status != Status.ALIGNED or estimate.held or verification is None:
-            return False
-        return self._is_decided(verification) or estimate.confidence > verification.confidence
+    def _needs_no_descriptors(self, estimate: Estimate) -> bool:
+        is_sure = estimate.by_colour or estimate.confidence >= self._enough
+        return estimate.status == Status.ALIGNED and not estimate.held and is_sure
 
     def _detected(self, source: Scan, target: Scan) -> Iterator[Level]:
         level = Level(source.derived(self, self._keypoints), target.derived(self, self._keypoints))

@@ -113,13 +113,21 @@ class Learned(LearnedVerifier):
             self.geometric.fit([each | {"features": GEOMETRIC * each["features"]} for each in samples], seed)
 
     def _log_odds(self, candidates: Candidates) -> Points:
-        prior = candidates.problem.prior
-        for_guess = _FOR_GUESS[bool(candidates.levels)] if prior.guess else 0
-        if prior.planar:
-            return planar_log_odds(candidates.problem, candidates.contacts) + for_guess
-        features = candidates.features
-        odds = self.network.log_odds(features) if candidates.levels else self.geometric.log_odds(GEOMETRIC * features)
-        return odds + max(for_guess, _FOR_UP if prior.up is not None else 0)
+        problem = candidates.problem
+        if problem.prior.planar:
+            odds = planar_log_odds(problem, candidates.contacts)
+        elif candidates.levels:
+            odds = self.network.log_odds(candidates.features)
+        else:
+            odds = self.geometric.log_odds(GEOMETRIC * candidates.features)
+        return odds + _prior_log_odds(candidates, candidates.refined.poses[odds.argmax()])
+
+
+def _prior_log_odds(candidates: Candidates, best: Points) -> float:
+    problem, prior = candidates.problem, candidates.problem.prior
+    gain = _FOR_GUESS[bool(candidates.levels)] if prior.guess else _FOR_UP * (prior.up is not None and not prior.planar)
+    # Where the surfaces can slide, the wrong poses lie as near the prior as the right one.
+    return gain if gain and not len(free_motions(problem.source, problem.target, best, prior.axis)) else 0.0
 
 
 def _add_geometric(verifier: Learned, state: dict[str, Tensor], prefix: str, *_: Any) -> None:

@@ -60,7 +60,7 @@ def spread(count):
 
 def same_pose(pipeline="default", **arguments):
     here, there = both(partial(desc3d.register, source, target, pipeline, **arguments))
-    assert pose_error(here.transform, there.transform, source.mean(0))[0] < 0.5 and here.success == there.success
+    assert abs(here.transform - there.transform)[:3, :3].max() < 0.008 and here.success == there.success
 
 
 def same_keypoints(name):
@@ -113,6 +113,9 @@ def calls():
     for entry in runnable("solver", "refiner", "verifier"):
         attempt(entry.name, partial(same_pose, f"default+{entry.name}"))
     attempt("5000 keypoints", partial(same_pose, keypoints=5000))
+    attempt("scale", partial(same_pose, scale=True))
+    truth = scene.pairs[0].pose
+    attempt("a guess and up", partial(same_pose, initial=truth, up=(truth[2, :3], "z"), keypoints=5000))
     attempt("correspondences", lambda: same_pose(correspondences=desc3d.register(source, target).matched))
     for check in same_matches, same_matches_under_tf32, same_joint_poses, same_figures:
         attempt(check.__name__, check)

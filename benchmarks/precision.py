@@ -47,9 +47,7 @@ def gicp():
             result, ours = timed(lambda case=case: desc3d.register(case.source, case.target, model))
             pose, theirs = timed(lambda case=case, result=result: with_gicp(case, result.transform))
             errors = np.array([case.error(result.transform), case.error(pose)]) / cases.spacing(case.target)
-            print(
-                f"  {case.name}: {len(case.source)} points; {errors.round(4)} spacings; {ours:.2f}, {theirs:.2f} s"
-            )
+            print(f"  {case.name}: {len(case.source)} points; {errors.round(4)} spacings; {ours:.2f}, {theirs:.2f} s")
             rows.append((errors[0] / errors[1], theirs / ours))
         ratios = np.exp(np.log(rows).mean(0))
         report(f"{name}: error beside GICP's, geometric mean", ratios[0], "x", under=1.0)

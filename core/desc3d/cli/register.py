@@ -125,6 +125,8 @@ def register(
         if out:
             check_writable(out, clouds[0])
         matches = _correspondences(correspondences, clouds) if correspondences else None
+        if budget is not None:
+            _load_kernels(pipeline, device, scale)
         result = desc3d.register(
             clouds[0],
             clouds[1],
@@ -163,6 +165,15 @@ def register(
             moved = replace(moved, fields={**moved.fields, _unused("deviation", moved.fields): distances.astype("f4")})
         desc3d.write(out, moved, force)
     raise typer.Exit(0 if result.success else 1)
+
+
+def _load_kernels(pipeline: str, device: str | None, scale: bool) -> None:
+    """A process loads each kernel when it is first used, which would spend a budget."""
+    from desc3d.pipelines.samples import landscape
+
+    sample = landscape(0, 6000).points
+    with suppress(InputError):  # a pipeline may need colour, and any other fault is reported by the real call
+        desc3d.register(sample[::2], sample[1::2], pipeline, device=device, scale=scale)
 
 
 def _identity(clouds: Sequence["Cloud"]) -> Any:

@@ -32,7 +32,7 @@ def show_registration(
         note(f"Deviations: from {figures['min']:.3g} to {figures['max']:.3g}, RMS {figures['rms']:.3g}.{inside}")
     for number, other in enumerate(result.alternatives, 1):
         note(f"Alternative {number} (--accept {number}): overlap {other.overlap:.0%}, {_apart(other, result)}.")
-    if not result.success and not result.inliers and result.status not in ("mirrored", "scale"):
+    if not result.success and result.radius and not result.inliers and result.status not in ("mirrored", "scale"):
         note("Check that both scans, and any --radius, are in one unit.")
 
 

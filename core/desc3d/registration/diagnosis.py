@@ -63,7 +63,9 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
         return estimate
     for factor, levels in pair.suspects():
         # A pose that fits near a guess has the right handedness, and a similarity has its scale.
-        if (prior.guess and factor == _MIRROR) or (prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS)):
+        if (prior.guess and factor == _MIRROR) or (
+            prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS)
+        ):
             continue
         if (found := pair.confirmed(factor, levels)) is not None:
             status = Status.MIRRORED if factor == _MIRROR else Status.SCALE
@@ -187,6 +189,9 @@ def _scale_reason(factor: float) -> str:
             if abs(math.log(factor / exact)) < _LEAST_SCALING:
                 return (
                     f"the scans differ in scale, as if the source's units were {ours} and the target's {theirs};"
-                    f" they align once the source's coordinates are multiplied by {exact:.6g}"
+                    f" they align once the source's coordinates are multiplied by {exact:.6g}, or with --scale"
                 )
-    return f"the scans differ in scale; they align once the source's coordinates are multiplied by {factor:.4g}"
+    return (
+        f"the scans differ in scale; they align once the source's coordinates are multiplied by {factor:.4g},"
+        " or with --scale"
+    )

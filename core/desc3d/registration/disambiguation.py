@@ -42,7 +42,9 @@ def disambiguated(estimate: Estimate, refiner: Refiner, threshold: float) -> Est
             best = colour_fit(problem.source, problem.target, channel, best.pose, weak)
             left = len(_free(problem, best.pose).without(best.constrained(weak)))
             if best.agrees and (problem.prior.guess or not left):
-                return replace(estimate.aligned(best.pose, max(best.comparison.correlation, threshold)), held=left, by_colour=True)
+                return replace(
+                    estimate.aligned(best.pose, max(best.comparison.correlation, threshold)), held=left, by_colour=True
+                )
     is_held = problem.prior.guess and estimate.status == Status.DEGENERATE
     if is_held and _meets(problem, start) and not _passes_through(problem, start):
         return replace(estimate.aligned(start, threshold), held=max(len(_free(problem, start)), 1))

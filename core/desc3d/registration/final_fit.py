@@ -34,7 +34,12 @@ def fitted(estimate: Estimate, refiner: Refiner | None) -> Estimate:
         return estimate
     source, target, prior = problem.source, problem.target, problem.prior
     constrained, free = split_motions(source, target, pose, prior.axis, prior.scaling)
-    if estimate.status == Status.ALIGNED and prior.scaling and not prior.guess and is_scale_free(source, target, pose, prior.axis):
+    if (
+        estimate.status == Status.ALIGNED
+        and prior.scaling
+        and not prior.guess
+        and is_scale_free(source, target, pose, prior.axis)
+    ):
         estimate = _without_scale(estimate)
     is_aligned, covariance = estimate.status == Status.ALIGNED, _floor(free, prior.planar)
     allowed, refiner = constrained.joined(free), refiner if is_aligned else None

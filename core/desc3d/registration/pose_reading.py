@@ -40,5 +40,5 @@ def read_pose(path: str | os.PathLike[str]) -> Points:
 def _in_text(text: str) -> Points:
     if "\0" in text:
         raise ValueError("it is not UTF-8 text")
-    rows = (line.partition("#")[0].translate(str.maketrans(",;[]", "    ")).split() for line in text.splitlines())
+    rows = (line.partition("#")[0].translate(str.maketrans(',;[]"', " " * 5)).split() for line in text.splitlines())
     return np.array([float(word) for row in rows for word in row])

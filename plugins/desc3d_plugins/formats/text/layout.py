@@ -102,15 +102,25 @@ def find_layout(head: list[str], columns: Sequence[str] | None) -> Layout | None
 def _planar_layout(tables: dict[str | None, list[Record]]) -> Layout | None:
     """That of a 2D scan: two columns, under the header x, y or else with fractions, which a list of rows lacks."""
     for separator, content in tables.items():
-        header = content[0].cells if content and sorted(usual_names(content[0].cells)) == ["x", "y"] else []
-        rows = [own.cells for own in content[bool(header) :]]
-        if len(rows) < _FEWEST_PLANAR or not all(len(cells) == 2 and all(map(is_number, cells)) for cells in rows):
+        pairs = [own for own in content if sum(map(is_number, own.cells)) == 2]
+        if len(pairs) < max(_FEWEST_PLANAR, len(content) / 2):
             continue
-        first, axes = content[bool(header)].number, [usual_names(header or ["x", "y"]).index(axis) for axis in "xy"]
-        if header or any(_FRACTION.search(cell) for cells in rows for cell in cells):
-            units = [_qualifier(header[at]) if header else "" for at in axes]
-            comma = _has_decimal_commas(rows, axes, separator, first)
-            return Layout(first, separator, 2, axes, comma, header or None, [*units, ""], header)
+        width = Counter(len(own.cells) for own in pairs).most_common(1)[0][0]
+        rows, above = [own.cells for own in pairs if len(own.cells) == width], content[: content.index(pairs[0])]
+        named = next((own for own in above if set(usual_names(own.cells)) & set(_AXES) == {"x", "y"}), None)
+        if any("z" in usual_names(own.cells) for own in above):
+            continue
+        header, filled = named.cells if named else [], [cell for cell in rows[0] if cell]
+        if not header and not (filled == rows[0][:2] and any(_FRACTION.search(cell) for own in rows for cell in own)):
+            continue
+        # What may be a damaged row is read as one.
+        below = (own for own in content if own.number > (named.number if named else 0))
+        first = next(own.number for own in below if len(own.cells) == width and any(map(is_number, own.cells)))
+        names = _aligned(header, rows) if header else None
+        axes = [usual_names(names or ["x", "y"]).index(axis) for axis in "xy"]
+        units = [_qualifier(names[at]) if names else "" for at in axes]
+        comma = _has_decimal_commas(rows, axes, separator, first)
+        return Layout(first, separator, width, axes, comma, names, [*units, ""], header)
     return None
 
 

@@ -120,14 +120,16 @@ def _joined(parts: list[Block], layout: Layout) -> list[NDArray[Any]]:
 
 def _named(columns: list[NDArray[Any]], layout: Layout, usual: Sequence[tuple[str, ...]]) -> dict[str, NDArray[Any]]:
     names = layout.names or [""] * layout.width
-    if layout.width == 2:
+    if len(layout.axes) == 2:
         x, y = (columns[place] for place in layout.axes)
         if not layout.names and (np.all(np.diff(x) >= 0) or np.all(np.diff(x) <= 0)):
             raise NotAScanError(
                 "ambiguous: the first of its two columns is sorted, as angles or times are. If they are coordinates,"
                 " put the header x,y above them"
             )
-        return {"x": x, "y": y, "z": np.zeros(len(x))}
+        others = zip(distinct_names(["z", *names])[1:], columns, strict=True)
+        fields = {name: own for n, (name, own) in enumerate(others) if n not in layout.axes and not _is_empty(own)}
+        return {"x": x, "y": y, "z": np.zeros(len(x))} | fields
     # Separators that end the lines, or that are doubled, make no columns.
     kept = [n for n, own in enumerate(columns) if names[n] or n in layout.axes or not _is_empty(own)]
     if layout.names:

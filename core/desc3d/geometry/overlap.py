@@ -51,9 +51,15 @@ def count_overlapping(source: Scan, target: Scan, pose: Points) -> int:
 
 def hovering_share(source: Scan, target: Scan, pose: Points) -> float:
     """For each point that overlaps the other scan, how many hover beside it, as they do where a fit is false."""
+    hovering, overlapping = count_hovering(source, target, pose)
+    return hovering / (overlapping + 1)
+
+
+def count_hovering(source: Scan, target: Scan, pose: Points) -> tuple[int, int]:
+    """Of both coarse surfaces, the points that hover beside the other, and those that overlap it."""
     ours, theirs = coarse_surface(source), coarse_surface(target)
     hovering, overlapping = np.add(_hovering(ours, theirs, pose), _hovering(theirs, ours, inverse(pose)))
-    return float(hovering / (overlapping + 1))
+    return int(hovering), int(overlapping)
 
 
 def information_matrix(levers: Points, own: Points, other: Points) -> Points:

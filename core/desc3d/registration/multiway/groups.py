@@ -11,12 +11,11 @@ from scipy.spatial import KDTree
 from desc3d.geometry import Indices, Points, Scan, coarse_surface, inverse
 from desc3d.geometry.free_space import count_violations
 from desc3d.interfaces import SUCCESS
+from desc3d.registration.multiway.evidence import Evidence
 from desc3d.registration.multiway.pose_graph import Edge, residuals
 
 # In support radii: edges that differ by less speak for the same pose.
 AGREE = 1.0
-# An edge's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
-_MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
 # Edges below this confidence lend no support.
 _LEAST_CONFIDENCE = 0.2
 _NEIGHBOURS = 48
@@ -24,6 +23,8 @@ _NEIGHBOURS = 48
 # outweighed.
 _VIOLATION_COST = 60
 _IN_VIEW = 300
+# Scans that follow each other are merged as early as others with this much more support.
+_FOR_ORDER = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,7 @@ class Proposal:
     edges: list[Edge]
     support: float
     confidence: float
+    priority: float
 
 
 class Groups:
@@ -42,6 +44,7 @@ class Groups:
 
     `merge_edges` are the edges that the groups were merged by. `path_confidence[i, j]` is that of the least confident
     merge on the path from one scan to the other. A merge takes the confidence `threshold`, as a pair's success does.
+    If it `is_symmetric`, some merges were refused because the scene's views fit in several places.
     """
 
     def __init__(self, scans: Sequence[Scan], threshold: float = SUCCESS) -> None:
@@ -49,6 +52,7 @@ class Groups:
         self.labels = np.arange(len(scans))
         self.poses = np.tile(np.eye(4), (len(scans), 1, 1))
         self.merge_edges: list[Edge] = []
+        self.is_symmetric = False
         self.path_confidence = np.eye(len(scans))
         self._radii = np.array([scan.derived(_bounding_radius, _bounding_radius) for scan in scans])
 
@@ -71,13 +75,13 @@ class Groups:
 
     def join(self, confidences: Mapping[Edge, float]) -> None:
         """Merge groups, the best supported pose first, unless it puts surfaces where a sensor saw none."""
-        across = defaultdict(list)
+        across, evidence = defaultdict(list), Evidence(confidences, self.threshold)
         for edge in confidences:
             if (key := self._key(edge))[0] != key[1]:
                 across[key].append(edge)
-        queues = {key: self._proposals(edges, confidences) for key, edges in across.items()}
+        queues = {key: self._proposals(edges, evidence) for key, edges in across.items()}
         while queues := {key: queue for key, queue in queues.items() if queue}:
-            best = max(queues.values(), key=lambda queue: queue[0].support).pop(0)
+            best = max(queues.values(), key=lambda queue: queue[0].priority).pop(0)
             poses = self.under(best.edges[0])
             if _VIOLATION_COST * self._violation(best, poses) > best.support:
                 continue
@@ -89,7 +93,7 @@ class Groups:
             for edge in edges:
                 if (key := self._key(edge))[0] != key[1]:
                     across[key].append(edge)
-            queues |= {key: self._proposals(across[key], confidences) for key in across if best.fixed in key}
+            queues |= {key: self._proposals(across[key], evidence) for key in across if best.fixed in key}
 
     def _merge(self, proposal: Proposal, poses: Points) -> None:
         moving, fixed, first = self.members(proposal.moving), self.members(proposal.fixed), proposal.edges[0]
@@ -109,9 +113,10 @@ class Groups:
         poses[rows] = self.poses[edge.target] @ edge.pose @ inverse(self.poses[edge.source]) @ poses[rows]
         return poses
 
-    def _proposals(self, edges: list[Edge], confidences: Mapping[Edge, float]) -> list[Proposal]:
+    def _proposals(self, edges: list[Edge], evidence: Evidence) -> list[Proposal]:
         """The different poses that the edges between two groups speak for, if well enough, the best first."""
         tries = math.sqrt(len(edges))  # the more pairs were tried, the likelier one is right by chance
+        confidences = evidence.confidences
         left, found = (
             sorted((edge for edge in edges if confidences[edge] > _LEAST_CONFIDENCE), key=lambda x: -confidences[x]),
             [],
@@ -122,11 +127,11 @@ class Groups:
             agree = residuals(left, self.under(first)) < AGREE
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
-            support = sum(_support(edge, confidences[edge]) for edge in agreeing)
-            confidence = 1 - tries * math.exp(-support)
+            support, follows = evidence.support(agreeing), any(map(evidence.follows, agreeing))
+            confidence = 1 - (1 if follows else tries) * math.exp(-support)
             if confidence > self.threshold and confidences[first] >= SUCCESS:
-                found.append(Proposal(moving, fixed, agreeing, support, confidence))
-        return sorted(found, key=lambda proposal: -proposal.support)
+                found.append(Proposal(moving, fixed, agreeing, support, confidence, support + _FOR_ORDER * follows))
+        return sorted(found, key=lambda proposal: -proposal.priority)
 
     def _violation(self, proposal: Proposal, poses: Points) -> float:
         """Of what each group sees of the other, the share that violates free space from either side."""
@@ -143,7 +148,3 @@ class Groups:
 
 def _bounding_radius(scan: Scan) -> float:
     return float(np.quantile(np.linalg.norm(coarse_surface(scan).points, axis=1), 0.95))
-
-
-def _support(edge: Edge, confidence: float) -> float:
-    return -math.log(max(1 - confidence, math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * edge.overlap)))

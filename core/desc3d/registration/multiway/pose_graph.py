@@ -9,7 +9,7 @@ from scipy.sparse.linalg import spsolve
 from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, Scan, inverse, make_pose
-from desc3d.geometry.overlap import information_matrix, overlapping, probes
+from desc3d.geometry.overlap import count_hovering, information_matrix, overlapping, probes
 from desc3d.geometry.poses import adjoint
 
 # Beside the normals, how much an edge constrains its points in any direction. Bare planes must not drift apart.
@@ -22,7 +22,7 @@ class Edge:
     """`pose` moves scan `source` onto scan `target`, where `contact` points, the share `overlap` of the smaller, meet.
 
     For a small rotation and translation v of the target's frame, `v @ spread @ v` is the mean squared distance that
-    those points move, and `v @ information @ v` the same along their normals.
+    those points move, and `v @ information @ v` the same along their normals. `hovering` is as `count_hovering` gives.
     """
 
     source: int
@@ -32,6 +32,7 @@ class Edge:
     overlap: float
     spread: Points
     information: Points
+    hovering: tuple[int, int]
 
     @classmethod
     def measured(cls, scans: Sequence[Scan], source: int, target: int, pose: Points) -> "Edge":
@@ -41,7 +42,8 @@ class Edge:
         spread = np.sum([information_matrix(positions, axis, axis) for axis in axes], 0) / count
         values, vectors = np.linalg.eigh(information_matrix(positions, own, other) / count)
         information = vectors * values.clip(0) @ vectors.T + _REGULARISATION * spread
-        return cls(source, target, pose, len(positions), min(len(positions) / probes(*pair), 1), spread, information)
+        overlap = min(len(positions) / probes(*pair), 1)
+        return cls(source, target, pose, len(positions), overlap, spread, information, count_hovering(*pair, pose))
 
 
 def residuals(edges: Sequence[Edge], poses: Points) -> Points:

@@ -29,6 +29,8 @@ from desc3d.registration.multiway.search import Search
 from desc3d.registration.registrar import Registrar
 from desc3d.threads import own_threads
 
+_SYMMETRIC = " The scene is symmetric, so its views fit in several places; add views of something that does not repeat."
+
 
 def register_many(
     scans: str | os.PathLike[str] | Iterable[Any],
@@ -134,7 +136,8 @@ def _placements(groups: Groups, headers: list[Header], unit: float | None) -> li
                 placed[row] = Placement(name, pose, float(groups.path_confidence[row, first]), "", group, pose, dropped)
             else:
                 company = "any other scan" if alone else f"the largest group, only to {len(rows) - 1} more of its own"
-                placed[row] = Placement(name, None, 0.0, f"{name} does not connect to {company}.", group, pose, dropped)
+                reason = f"{name} does not connect to {company}.{_SYMMETRIC * groups.is_symmetric}"
+                placed[row] = Placement(name, None, 0.0, reason, group, pose, dropped)
     return [placed[row] for row in sorted(placed)]
 
 

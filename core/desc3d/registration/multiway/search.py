@@ -14,6 +14,7 @@ from desc3d.interfaces import SUCCESS
 from desc3d.progress import map_with_progress
 from desc3d.registration.diagnosis import diagnosed
 from desc3d.registration.estimate import Estimate
+from desc3d.registration.multiway.folds import tears
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.multiway.ranking import similarity
@@ -40,10 +41,16 @@ class Search:
         self._edges: dict[Pair, Edge] = {}
         self._exhausted: set[Pair] = set()
         self._followed: set[Edge] = set()
+        self._tears: set[int] = set()
 
     @property
     def confidences(self) -> dict[Edge, float]:
-        return {edge: self.estimates[pair].confidence for pair, edge in self._edges.items()}
+        """Without the edges across a tear, which would fold a symmetric scene."""
+        trusted = (pair for pair in self._edges if not self._crosses_a_tear(*pair))
+        return {self._edges[pair]: self.estimates[pair].confidence for pair in trusted}
+
+    def _crosses_a_tear(self, source: int, target: int) -> bool:
+        return source - target > 1 and any(target < tear <= source for tear in self._tears)
 
     def run(self) -> Groups:
         count = len(self.scans)
@@ -115,10 +122,14 @@ class Search:
             pose = np.eye(4) if estimate.pose is None else estimate.pose
             return replace(estimate, problem=None), Edge.measured(self.scans, *pair, pose)
 
-        pairs = sorted({(max(pair), min(pair)) for pair in wanted})
+        pairs = sorted({(max(pair), min(pair)) for pair in wanted if not self._crosses_a_tear(max(pair), min(pair))})
         for pair, found in zip(pairs, map_with_progress(align, pairs, self.bar, "aligning pairs"), strict=True):
             self.estimates[pair], self._edges[pair] = found
         self._exhausted.update(pairs if levels is None else ())
-        groups = Groups(self.scans, self.registrar.verifier.threshold)
-        groups.join(self.confidences)
-        return groups
+        while True:
+            groups = Groups(self.scans, self.registrar.verifier.threshold)
+            groups.join(self.confidences)
+            if not (found := tears(groups, self.confidences) - self._tears):
+                groups.is_symmetric = bool(self._tears)
+                return groups
+            self._tears |= found

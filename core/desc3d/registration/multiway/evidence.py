@@ -1,0 +1,53 @@
+"""How much the edges of one project say, beside what its own right edges look like."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from desc3d.registration.multiway.pose_graph import Edge
+
+# An edge's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
+_MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
+# Edges from this confidence show how many points hover where a pose is right, with this sensor and in this scene.
+_SURE, _FEW_HOVER = 0.99, 0.005
+# Right edges stay within this many times that share. Look-alike places fit less cleanly.
+_LEEWAY = 2.5
+# The scans are in the order of their capture if this share of those next to each other align.
+_IN_ORDER = 0.4
+
+
+class Evidence:
+    """Support is minus the log of the chance that all of some edges are wrong."""
+
+    def __init__(self, confidences: Mapping[Edge, float], threshold: float) -> None:
+        self.confidences = confidences
+        own = defaultdict(list)
+        for edge in (sure := [edge for edge, confidence in confidences.items() if confidence >= _SURE]):
+            own[edge.source].append(_hovering([edge]))
+            own[edge.target].append(_hovering([edge]))
+        self._usual = float(np.median([_hovering([edge]) for edge in sure])) if sure else math.inf
+        # A scan of another sensor or place has its own: that of its cleanest edge, if it has several.
+        self._own = {scan: min(shares) for scan, shares in own.items() if len(shares) > 2}
+        successes = [confidence >= threshold for edge, confidence in confidences.items() if _is_consecutive(edge)]
+        self.is_ordered = len(successes) > 2 and bool(np.mean(successes) >= _IN_ORDER)
+
+    def support(self, edges: Sequence[Edge]) -> float:
+        """Of edges that agree on a pose."""
+        total = sum(-math.log(max(1 - self.confidences[x], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * x.overlap))) for x in edges)
+        ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
+        usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
+        return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
+
+    def follows(self, edge: Edge) -> bool:
+        """Whether its scans were taken one after the other, so that it was not picked from among many tries."""
+        return self.is_ordered and _is_consecutive(edge)
+
+
+def _hovering(edges: Sequence[Edge]) -> float:
+    return sum(edge.hovering[0] for edge in edges) / (sum(edge.hovering[1] for edge in edges) + 1)
+
+
+def _is_consecutive(edge: Edge) -> bool:
+    return abs(edge.source - edge.target) == 1

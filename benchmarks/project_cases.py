@@ -8,7 +8,9 @@ from scipy.sparse.csgraph import breadth_first_order
 from desc3d.datasets import open_dataset
 from desc3d.geometry import inverse, make_pose, move, pose_error, random_rotation
 from desc3d_plugins.datasets.simulated.depth_camera import Waves, fragment, look_at
+from desc3d_plugins.datasets.simulated.models import figure
 from desc3d_plugins.datasets.simulated.rooms import Room
+from desc3d_plugins.datasets.simulated.solids import Solids
 
 
 @dataclass
@@ -87,6 +89,33 @@ def tour(seed, count, step):
     views = [(fragment(room.solids, crumple, pose, rng), pose) for pose in poses]
     scans, poses = map(list, zip(*(view for view in views if len(view[0]) > 2000), strict=True))
     return Project(f"room {seed}", scans, poses, [0] * len(scans))
+
+
+def turntable(seed, thin):
+    """Twelve views round a figure that is squashed to this share of its depth."""
+    rng = np.random.default_rng([seed, 20])
+    (shape, middle), solids = figure(rng, False, 0.0), Solids()
+    solids.include(shape, np.diag([1, thin, 1, 1]) @ make_pose(None, -middle))
+    angles, xs = 2 * np.pi * np.arange(12) / 12, np.linspace(-0.3, 0.3, 300)
+    poses = [look_at(np.array([3.5 * np.cos(angle), 3.5 * np.sin(angle), 0.8]), np.zeros(3)) for angle in angles]
+    rays, scans = np.stack(np.broadcast_arrays(xs, xs[:, None], 1.0), -1), []
+    for pose in poses:
+        seen = (depth := solids.cast(pose, xs, xs)[0]) < 6
+        scans.append(rays[seen] * (depth[seen] + rng.normal(0, 0.002, seen.sum()))[:, None])
+    return Project(f"turntable {seed}", scans, poses, [0] * 12)
+
+
+def road(seed, count, step=6.0):
+    """Views along a strip of hills, each 24 m long, with 2 cm of noise."""
+    rng = np.random.default_rng([seed, 21])
+    frequencies, phases, scans = rng.normal(0, 0.5, (2, 40)), rng.uniform(0, 7, 40), []
+    for number in range(count):
+        ground = rng.uniform(-1, 1, (4000, 2)) * [12, 6]
+        heights = 0.25 * np.sin((ground + np.array([step * number, 0])) @ frequencies + phases).sum(1)
+        scans.append(np.c_[ground, heights] + rng.normal(0, 0.02, (4000, 3)))
+    return Project(
+        f"road {seed}", scans, [make_pose(None, np.array([step * n, 0, 0])) for n in range(count)], [0] * count
+    )
 
 
 def simulated(number):

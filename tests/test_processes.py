@@ -106,6 +106,16 @@ def test_a_killed_worker_loses_no_checkpoint(tmp_path, scene):
     assert "step 25: validation" in again.stderr and desc3d.compose(tmp_path / "spec.safetensors").ready
 
 
+def test_pairs_are_shared_out_and_one_process_writes(tmp_path, tour):
+    for number, points in enumerate(tour[0][:4]):
+        write_ply(tmp_path / "scans" / f"{number}.ply", points[::2])
+    command = [*TORCHRUN, "-m", "desc3d", "register", "scans", "--json", "--pose", "poses.txt"]
+    shared = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert "Aligning pairs: 1\n" in shared.stderr and json.loads(shared.stdout)["success"]
+    alone = desc3d.register_many(tmp_path / "scans").transforms
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "poses.txt").reshape(4, 4, 4), alone, atol=2e-3)
+
+
 def test_a_folder_is_described_at_one_radius_and_resumes(desc, tmp_path, scene):
     options = ["describe", "room", "--keypoints", "100"]
     shared = subprocess.run(

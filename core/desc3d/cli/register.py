@@ -19,6 +19,7 @@ from desc3d.cli.common import (
     PipelineOption,
     RadiusOption,
     SeedOption,
+    is_rank_0,
     note,
     read_scan,
 )
@@ -30,10 +31,15 @@ if TYPE_CHECKING:
 
 
 def register(
-    scans: Annotated[list[Path], typer.Argument(metavar="SOURCE TARGET | SCAN... | FOLDER", help="Files or folders.")],
+    scans: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="SOURCE TARGET | SCAN... | FOLDER | PROJECT", help="Files, folders, or one file of stations."
+        ),
+    ],
     out: Annotated[Path | None, typer.Option(help="Write the moved source, or all aligned scans as one cloud.")] = None,
     pose: Annotated[
-        list[Path] | None, typer.Option("--pose", "--poses", help="Write poses to a .txt, .json, .log or folder.")
+        list[Path] | None, typer.Option("--pose", "--poses", help="Write poses to a .txt, .json, .log, .g2o or folder.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write an .html page that shows the result.")] = None,
     pipeline: PipelineOption = "default",
@@ -68,7 +74,10 @@ def register(
     ] = None,
     initial: Annotated[
         str | None,
-        typer.Option(metavar="POSE", help="A guess of the pose: a .txt, .json, .log or .npy, or 'identity'."),
+        typer.Option(
+            metavar="POSE",
+            help="A guess of the poses: a .txt, .json, .log or .npy; or 'stored' for the scans as they lie.",
+        ),
     ] = None,
     within: Annotated[
         tuple[float, float] | None, typer.Option(metavar="DEGREES LENGTH", help="How far off the guess may be.")
@@ -87,29 +96,33 @@ def register(
         bool, typer.Option("--deviations", help="Add each point's signed distance from the target to --out.")
     ] = False,
     tolerance: Annotated[
-        float | None, typer.Option(min=0, metavar="LENGTH", help="Also give the share of points within this distance.")
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="LENGTH",
+            help="For a pair, give the share of points within this; for many, of scans whose uncertainty is.",
+        ),
     ] = None,
 ) -> None:
-    """Align scans, and print their 4x4 transforms. Of two files the second stays; of more, or a folder, the first."""
+    """Align scans, and print their 4x4 transforms.
+
+    Of two files the second stays. Of more, a georeferenced one does, or else the first.
+    """
     from desc3d.files import check_writable
+    from desc3d.registration.multiway.guesses import AS_STORED
+    from desc3d.registration.pose_files import G2O_IS_FOR_MANY
 
     is_pair, poses = len(scans) == 2 and not any(path.is_dir() for path in scans), pose or []
-    if len(scans) == 1 and scans[0].is_file():
-        raise InputError(f"Name a second scan to align {scans[0]} with, or a folder of scans.")
-    for_pairs: dict[str, object] = {
-        "correspondences": correspondences,
-        "accept": accept,
-        "initial": initial,
-        "within": within,
-        "up": up,
-    }
-    for_pairs |= {"scale": scale or None, "budget": budget, "deviations": deviations or None, "tolerance": tolerance}
+    for_pairs: dict[str, object] = {"correspondences": correspondences, "accept": accept, "budget": budget}
+    for_pairs |= {"scale": scale or None, "deviations": deviations or None}
     if not is_pair and (given := [name for name, value in for_pairs.items() if value is not None]):
         raise InputError(f"--{given[0]} is for a pair of scans.")
     if deviations and not out and tolerance is None:
         raise InputError("--deviations are written with the moved source, so name a file for it with --out.")
-    if len(up or ()) > 2:
-        raise InputError("Give --up once for both scans, or once for each.")
+    if len(up or ()) > 1 + is_pair:
+        raise InputError("Give --up once for all scans or, for a pair, once for each.")
+    if is_pair and any(path.suffix.lower() == ".g2o" for path in poses):
+        raise InputError(G2O_IS_FOR_MANY)
     if len(columns or ()) > 1 + is_pair:
         raise InputError("Give --columns once for all tables or, for a pair, once for each scan.")
     named = [None if each == "auto" else each for each in columns or ["auto"]]
@@ -132,7 +145,7 @@ def register(
             clouds[1],
             *options,
             correspondences=matches,
-            initial=_identity(clouds) if initial == "identity" else initial,
+            initial=_identity(clouds) if initial in AS_STORED else initial,
             within=within,
             up=up and [up[0], up[-1]],
             scale=scale,
@@ -145,8 +158,12 @@ def register(
     else:
         if out:
             _check_faces(out, files)
-        result = desc3d.register_many(scans, *options, progress=True, columns=named[0])
-        show_assembly(result, as_json)
+        result = desc3d.register_many(
+            scans, *options, progress=True, columns=named[0], initial=initial, within=within, up=up and up[0]
+        )
+        show_assembly(result, as_json, tolerance)
+    if not is_rank_0():  # under torchrun, one process writes
+        raise typer.Exit(0)
 
     trusted = (
         result.success if isinstance(result, desc3d.Registration) else result.transforms[result.reference] is not None
@@ -158,7 +175,7 @@ def register(
     for path in poses if trusted else ():
         desc3d.write_poses(path, result, names, force)
     if report:
-        desc3d.report(report, result, clouds, force)
+        desc3d.report(report, result, clouds, force, tolerance)
     if out and trusted:
         moved = result.merged() if isinstance(result, desc3d.Assembly) else clouds[0].moved(result.transform, clouds[1])
         if distances is not None:

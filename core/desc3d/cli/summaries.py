@@ -56,7 +56,7 @@ def _apart(other: "Registration", best: "Registration") -> str:
     return f"{pose_error(change, np.eye(4), np.zeros(3))[0]:.0f} degrees and {distance:.3g} from the best guess"
 
 
-def show_assembly(result: "Assembly", as_json: bool) -> None:
+def show_assembly(result: "Assembly", as_json: bool, tolerance: float | None) -> None:
     _print(result, as_json, {})
     for scan in result.scans:
         note_dropped(scan.name, scan.dropped)
@@ -71,6 +71,14 @@ def show_assembly(result: "Assembly", as_json: bool) -> None:
         if aligned
         else "No two of the scans connect."
     )
+    if aligned:
+        worst = max(aligned, key=lambda scan: scan.uncertainty or 0)
+        rmse = max(edge.rmse or 0 for edge in result.connections)
+        inside = sum((scan.uncertainty or 0) <= (tolerance or 0) for scan in aligned)
+        passed = "" if tolerance is None else f" {inside} of {len(aligned)} scans are within {tolerance:g}."
+        note(f"Worst overlap: RMSE {rmse:.3g}. Largest uncertainty: {worst.uncertainty:.2g}, of {worst.name}.{passed}")
+    if result.note:
+        note(result.note)
 
 
 def _unit_note(result: "Registration | Assembly") -> str:

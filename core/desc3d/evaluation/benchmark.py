@@ -17,7 +17,7 @@ from desc3d.compute import ProcessGroup
 from desc3d.datasets import Data, dataset_name, first_scenes, open_dataset
 from desc3d.errors import InputError
 from desc3d.evaluation.metrics import Outcome, Report, inlier_ratio, pose_counts, pose_is_right, repeatability
-from desc3d.evaluation.store import Store, code_digest, digest
+from desc3d.evaluation.store import Store
 from desc3d.features import Features, describe_scan, match
 from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import usable
@@ -26,6 +26,7 @@ from desc3d.interfaces import Detector, FeaturePair, Level, Matches, Pair, ScanF
 from desc3d.pipelines import Device, Pipeline, Source, build, compose, ready
 from desc3d.pipelines.arguments import KEYPOINTS, check_count, checked_rows, choose_radius, seeded
 from desc3d.pipelines.devices import on_best_device
+from desc3d.pipelines.digests import code_digest, digest
 from desc3d.progress import progress_bar
 from desc3d.registration import Registration, register
 from desc3d.registration.extraction import feature_pair

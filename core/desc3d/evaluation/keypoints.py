@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 from desc3d.compute import ProcessGroup
 from desc3d.datasets import Data, first_scenes, open_dataset
 from desc3d.errors import InputError, nearest_names
-from desc3d.evaluation.store import Store, code_digest, digest
+from desc3d.evaluation.store import Store
 from desc3d.features.detection import DetectorSource, open_detector
 from desc3d.files import usable
 from desc3d.geometry import Cloud, Indices, Points, random_rotation, suppress
@@ -26,6 +26,7 @@ from desc3d.interfaces import Detector, Ranking, Scene
 from desc3d.pipelines import Device
 from desc3d.pipelines.arguments import checked_rows, choose_radius, seeded
 from desc3d.pipelines.devices import on_best_device
+from desc3d.pipelines.digests import code_digest, digest
 from desc3d.progress import progress_bar
 from desc3d.threads import own_threads
 

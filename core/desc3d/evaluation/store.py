@@ -1,11 +1,8 @@
 """Descriptors and outcomes kept between runs, under a digest of everything that they depend on."""
 
-import hashlib
 import json
 import os
-import secrets
 import sqlite3
-import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -19,34 +16,9 @@ from platformdirs import user_cache_path
 from desc3d.errors import InputError
 from desc3d.evaluation.metrics import Outcome
 from desc3d.features import Features
-from desc3d.interfaces import Detector
-from desc3d.pipelines import Pipeline
 
 # The descriptors of three pipelines on all of 3DMatch fit.
 MOST_FEATURE_BYTES, MOST_OUTCOME_BYTES = 10**10, 2 * 10**8
-
-
-def digest(*parts: Any) -> str:
-    hashed = hashlib.sha256()
-    for part in parts:
-        hashed.update(hashlib.sha256(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()).digest())
-    return hashed.hexdigest()[:32]
-
-
-def code_digest(pipeline: Pipeline | None, detector: Detector) -> str:
-    """Of the source of the core and of the pipeline's plugins, so that an edit never meets stale results."""
-    components = [
-        detector,
-        *([] if pipeline is None else [*pipeline.components(), pipeline.solver, pipeline.refiner, pipeline.verifier]),
-    ]
-    sources: list[Any] = []
-    for package in sorted({type(component).__module__.partition(".")[0] for component in components} | {"desc3d"}):
-        file = getattr(sys.modules.get(package), "__file__", None)
-        if file is None:  # a notebook has no source to compare
-            return secrets.token_hex()
-        files = sorted(Path(file).parent.rglob("*.py")) if Path(file).stem == "__init__" else [Path(file)]
-        sources += [path.read_bytes() for path in files]
-    return digest(*sources)
 
 
 class Store:

@@ -28,6 +28,7 @@ from desc3d.files.fields import (
 )
 from desc3d.files.formats import cloud_suffixes, format_to_write
 from desc3d.files.reading import read, scans_among, scans_in
+from desc3d.files.stations import SEPARATE_POSES, station_rows
 from desc3d.files.units import in_unit, parse_unit, unit_scaling
 from desc3d.files.writing import check_writable, write
 from desc3d.geometry.cloud import Fields, Header
@@ -43,6 +44,7 @@ __all__ = [
     "PTS_INTENSITY",
     "QUALIFIER",
     "SCAN_ANGLE_STEP",
+    "SEPARATE_POSES",
     "WKT",
     "WKT2",
     "Fields",
@@ -77,6 +79,7 @@ __all__ = [
     "split_columns",
     "squashed",
     "stacked",
+    "station_rows",
     "unit_scaling",
     "unnamed",
     "usable",

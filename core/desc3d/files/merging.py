@@ -49,6 +49,8 @@ def merge(numbered: Mapping[int, Cloud]) -> Cloud:
         unread=tuple(dict.fromkeys(part for cloud in clouds for part in cloud.header.unread)),
         las=las,
         standard_time=standard_time,
+        stations={number: own.header.stations[0] for number, own in numbered.items() if len(own.header.stations) == 1},
+        station_field=SCAN,
     )
     points, dropped = np.concatenate([cloud.points for cloud in clouds]), sum(cloud.dropped for cloud in clouds)
     return Cloud(

@@ -16,6 +16,7 @@ from desc3d.files.clouds import as_cloud
 from desc3d.files.crs import as_wkt
 from desc3d.files.fields import colours, fits_a_double, is_text
 from desc3d.files.formats import format_to_write
+from desc3d.files.stations import SEPARATE_POSES
 from desc3d.files.units import unit_name
 from desc3d.geometry import Cloud
 
@@ -47,7 +48,8 @@ def write(path: str | os.PathLike[str], cloud: Any, replace: bool = False) -> No
     if not len(finite):
         raise InputError(f"There are no points in {whole.name} to write.")
     kept, lost = _as_held(finite, writer)
-    lost += [*whole.header.unread, *[f"{len(whole) - len(finite)} points that are not finite"] * (finite is not whole)]
+    unread = [part for part in whole.header.unread if part != SEPARATE_POSES or "stations" not in writer.holds]
+    lost += [*unread, *[f"{len(whole) - len(finite)} points that are not finite"] * (finite is not whole)]
     for caveat in [f"will not hold: {', '.join(lost)}"] * bool(lost) + list(writer.caveats(kept)):
         warnings.warn(f"{path} {caveat}.", LossWarning, stacklevel=2)
     with atomically(path, replace) as draft:

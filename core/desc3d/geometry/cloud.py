@@ -30,6 +30,8 @@ class Header:
     unit: float | None = None  # of x and y, in metres
     height_scale: float = 1.0  # the unit of z in that of x and y, as for heights in feet over metres
     standard_time: bool | None = None  # whether `gps_time` is adjusted standard time, or else seconds of a week
+    stations: Mapping[int, Points] = field(default_factory=dict)  # each scanner's (4, 4) pose in the cloud's frame
+    station_field: str = ""  # the field that has each point's station, if there are several
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,8 +124,15 @@ class Cloud:
                 height_scale=frame.height_scale if frame.unit else height_scale,
                 unread=self.header.unread + (lost,) * bool(self.header.crs and not frame.crs),
                 paths=self.header.paths + frame.paths,
+                stations={n: moved_station(own, pose) for n, own in self.header.stations.items()},
             ),
         )
+
+
+def moved_station(station: Points, pose: Points) -> Points:
+    """A rigid pose, though `pose` may scale or mirror."""
+    left, _, right = np.linalg.svd(np.asarray(pose)[:3, :3] @ station[:3, :3])
+    return make_pose(left @ right * np.sign(np.linalg.det(left @ right)), move(station[:3, 3], pose))
 
 
 def _is_similarity(linear: Points) -> bool:

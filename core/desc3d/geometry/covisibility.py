@@ -20,13 +20,19 @@ _FEWEST_POINTS = 100
 def covisible(source: Scan, target: Scan, pose: Points) -> tuple[Scan, Scan]:
     """Both scans, in the same units, without their back faces under the pose. If none would be paired, they stay."""
     own, other = _sensor(source), _sensor(target)
-    if own is not None and other is not None:
-        positions, _, normals = overlapping(source, target, pose)
-        cosines = np.array([_cosines(normals, sensor - positions) for sensor in (move(own, pose), other)])
-        opposed = np.sum((cosines.prod(0) < 0) & (abs(cosines).min(0) > _GRAZING)) / max(len(positions), 1)
-        if not _OPPOSED[0] < opposed < _OPPOSED[1]:
-            return source, target
+    if own is not None and other is not None and not _OPPOSED[0] < opposed_share(source, target, pose) < _OPPOSED[1]:
+        return source, target
     return _culled(source, own, other, inverse(pose)), _culled(target, other, own, pose)
+
+
+def opposed_share(source: Scan, target: Scan, pose: Points) -> float:
+    """Of the overlap, the share that the two sensors saw from opposite sides. 0 if either has no one place."""
+    own, other = _sensor(source), _sensor(target)
+    if own is None or other is None:
+        return 0.0
+    positions, _, normals = overlapping(source, target, pose)
+    cosines = np.array([_cosines(normals, sensor - positions) for sensor in (move(own, pose), other)])
+    return float(np.sum((cosines.prod(0) < 0) & (abs(cosines).min(0) > _GRAZING)) / max(len(positions), 1))
 
 
 def _culled(scan: Scan, own: Points | None, other: Points | None, pose: Points) -> Scan:

@@ -9,6 +9,7 @@ from desc3d.interfaces.component import Component
 Holdable = Literal[
     "normals",
     "viewpoint",
+    "stations",  # several scans, each with its pose
     "faces",
     "colour",
     "8-bit colour",

@@ -29,9 +29,9 @@ class Refiner(Component):
         """The same for many rough candidates, where speed matters: about `sample` points and `iterations` steps do."""
         return self.refine(source, target, poses)
 
-    def conclude(self, source: Scan, target: Scan, pose: Points, motions: Motions) -> Fit:
+    def conclude(self, source: Scan, target: Scan, pose: Points, motions: Motions, thorough: bool = False) -> Fit:
         """A pair's final pose, from one that `refine` gave, moved only by the `motions`, which may include scale.
 
-        The covariance is estimated from the fit's residuals.
+        The covariance is estimated from the fit's residuals. If `thorough`, a few milliseconds do not matter.
         """
         return Fit.evaluated(source, target, pose)

@@ -46,16 +46,25 @@ def residual_figures(source: Scan, target: Scan, pose: Points) -> tuple[float, f
     return target.radius * math.sqrt(np.square(distances).mean()), target.radius * float(np.quantile(distances, 0.95))
 
 
+def expected_error(points: Points, covariance: Points) -> float:
+    """The RMS displacement of (N, 3) points under a (6, 6) or (7, 7) covariance about their frame's origin."""
+    own, spread = _about(points.mean(0), covariance), np.cov(points.T, bias=True).reshape(3, 3)
+    turned = np.trace(spread) * (np.trace(own[:3, :3]) + own[6, 6]) - np.trace(own[:3, :3] @ spread)
+    return math.sqrt(max(np.trace(own[3:6, 3:6]) + turned, 0))
+
+
+def _about(centre: Points, covariance: Points) -> Points:
+    """(7, 7), with rotation and scale about the centre."""
+    shift = np.eye(7)
+    shift[3:6, :3], shift[3:6, 6] = np.cross(centre, np.eye(3)), centre
+    return np.asarray(shift @ np.pad(covariance, (0, 7 - len(covariance))) @ shift.T)
+
+
 def uncertainty_of(source: Scan, target: Scan, pose: Points, covariance: Points, scale: float) -> Uncertainty:
     """From an `Estimate`'s covariance. The pose's linear part is a rotation times `scale`."""
     points = move(coarse_surface(source).points[::4], pose)
-    centre, spread = points.mean(0), np.cov(points.T, bias=True).reshape(3, 3)
-    # At the source's centroid, where a rotation or a scaling does not move it.
-    shift = np.eye(7)
-    shift[3:6, :3], shift[3:6, 6] = np.cross(centre, np.eye(3)), centre
-    own = shift @ covariance @ shift.T
-    square = np.trace(own[3:6, 3:6]) + np.trace(spread) * (np.trace(own[:3, :3]) + own[6, 6])
-    square -= np.trace(own[:3, :3] @ spread)
+    centre = points.mean(0)
+    own = _about(centre, covariance)
     lengths = np.repeat([1, target.radius], 3)
     centred = own[:6, :6] * np.outer(lengths, lengths)
     # From there to the source's origin and axes. Far from the origin, inverting the result would lose its digits.
@@ -66,4 +75,4 @@ def uncertainty_of(source: Scan, target: Scan, pose: Points, covariance: Points,
     )
     forth, back = adjoint(frame), adjoint(np.asarray(np.linalg.inv(frame), np.float64))
     matrices = back @ centred @ back.T, forth.T @ np.linalg.inv(centred) @ forth
-    return Uncertainty(target.radius * math.sqrt(max(square, 0)), *((each + each.T) / 2 for each in matrices))
+    return Uncertainty(target.radius * expected_error(points, covariance), *((each + each.T) / 2 for each in matrices))

@@ -75,7 +75,7 @@ def _concluded(problem: Problem, pose: Points, motions: Motions, refiner: Refine
         culled = covisible(*scans, pose)
         if culled != scans:
             scans, pose = culled, refiner.refine(*culled, pose[None]).poses[0]
-    fit = refiner.conclude(*scans, pose, motions)
+    fit = refiner.conclude(*scans, pose, motions, problem.thorough and not problem.prior.planar)
     return replace(fit, pose=flattened(fit.pose)) if problem.prior.planar else fit
 
 

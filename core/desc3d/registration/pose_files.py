@@ -1,4 +1,4 @@
-"""Poses as other programs take them: plain matrices, JSON, and 3DMatch's log."""
+"""Poses as other programs take them: plain matrices, JSON, 3DMatch's log and g2o."""
 
 import json
 import os
@@ -12,10 +12,12 @@ from desc3d.files import check_output, write_atomically
 from desc3d.geometry import Points
 from desc3d.registration import Registration
 from desc3d.registration.multiway import Assembly
+from desc3d.registration.multiway.g2o import as_g2o
 
 Result = Registration | Assembly
 
-_SUFFIXES = (".txt", ".json", ".log")
+_SUFFIXES = (".txt", ".json", ".log", ".g2o")
+G2O_IS_FOR_MANY = "A .g2o file holds the pose graph of many scans. For a pair, .json has the information matrix."
 
 
 def as_text(result: Result) -> str:
@@ -62,6 +64,14 @@ def _as_log(result: Result, names: Sequence[str]) -> str:
     )
 
 
+def _as(suffix: str, result: Result, names: Sequence[str]) -> str:
+    if suffix != ".g2o":
+        return _as_log(result, names) if suffix == ".log" else (as_json if suffix == ".json" else as_text)(result)
+    if isinstance(result, Registration):
+        raise InputError(G2O_IS_FOR_MANY)
+    return as_g2o(result)
+
+
 def pose_files(path: Path, names: Sequence[str]) -> list[Path]:
     """What `write_poses` may write: the file or, in a folder, one for each name."""
     if path.suffix.lower() in _SUFFIXES:
@@ -89,8 +99,8 @@ def write_poses(
     """Write a result's poses for other programs. They act on the coordinates as the scans' files have them.
 
     Args:
-        path: A `.txt` for 4x4 matrices, a `.json` for the whole result, or a `.log` in 3DMatch's format. A name with
-            no suffix is a folder, which gets a `.txt` for each aligned scan.
+        path: A `.txt` for 4x4 matrices, a `.json` for the whole result, a `.log` in 3DMatch's format, or a `.g2o`
+            for many scans' pose graph. A name with no suffix is a folder, which gets a `.txt` for each aligned scan.
         result: A `Registration` or an `Assembly`. A pair that is no success can be written only as `.json`.
         names: The files of a pair's source and target. An `Assembly` has its own.
         replace: Whether existing files may be replaced.
@@ -111,8 +121,7 @@ def write_poses(
             " If you have checked the pose, write `result.accepted()`."
         )
     if suffix in _SUFFIXES:
-        text = _as_log(result, names) if suffix == ".log" else (as_json if suffix == ".json" else as_text)(result)
-        return write_atomically(path, text.encode(errors="replace"), replace)
+        return write_atomically(path, _as(suffix, result, names).encode(errors="replace"), replace)
     path.mkdir(exist_ok=True)
     poses = result.transforms if isinstance(result, Assembly) else [result.transform]
     for file, pose in zip(pose_files(path, names[: len(poses)]), poses, strict=True):

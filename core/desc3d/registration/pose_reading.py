@@ -1,4 +1,4 @@
-"""Reading one pose, as this and other programs write it."""
+"""Reading poses, as this and other programs write them."""
 
 import json
 import os
@@ -9,13 +9,20 @@ import numpy as np
 from desc3d.errors import InputError, cause_of
 from desc3d.geometry import Points
 
-_MOST_BYTES = 2**20
+_MOST_BYTES = 2**28
 
 
 def read_pose(path: str | os.PathLike[str]) -> Points:
-    """(3, 4) or (4, 4), from `.npy`, from `.json` with or without the key `transform`, or from text.
+    """(3, 4) or (4, 4), from a file that `read_poses` finds one in."""
+    if len(poses := read_poses(path)) != 1:
+        raise InputError(f"{os.fspath(path)} must hold one pose, and has {len(poses)}.")
+    return np.asarray(poses[0])
 
-    Text has 12 or 16 numbers in rows, apart by spaces or commas. In a 3DMatch `.log`, they follow a line of three.
+
+def read_poses(path: str | os.PathLike[str]) -> Points:
+    """(N, 4, 4) or (N, 3, 4), from `.npy`, from `.json` as a result or as bare matrices, or from text.
+
+    Text has 16 numbers for each, or 12 as in KITTI, apart by spaces or commas. In a `.log`, they follow three more.
     """
     path, suffix = Path(path), Path(path).suffix.lower()
     try:
@@ -25,16 +32,22 @@ def read_pose(path: str | os.PathLike[str]) -> Points:
             numbers = np.load(path).astype(np.float64)
         elif suffix == ".json":
             content = json.loads(path.read_bytes())
-            numbers = np.array(content.get("transform", []) if isinstance(content, dict) else content, np.float64)
+            if isinstance(content, dict):
+                content = [each.get("transform") for each in content.get("scans", [content]) if each.get("transform")]
+            numbers = np.array(content, np.float64)
         else:
-            numbers = _in_text(path.read_text("utf-8-sig", "replace"))[3 * (suffix == ".log") :]
+            numbers = _in_text(path.read_text("utf-8-sig", "replace"))
+            numbers = numbers.reshape(-1, 19)[:, 3:].ravel() if suffix == ".log" else numbers
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (ValueError, TypeError, EOFError) as error:
+    except (ValueError, TypeError, AttributeError, EOFError) as error:
         raise InputError(f"{path} holds no pose: {cause_of(error)}.") from error
-    if numbers.size not in (12, 16) or (numbers.ndim > 1 and numbers.shape[-1] != 4):
-        raise InputError(f"{path} must hold one 4x4 or 3x4 matrix, and has {numbers.size} numbers.")
-    return np.asarray(numbers.reshape(-1, 4))
+    rows = numbers.reshape(-1, 4) if numbers.size % 4 == 0 else np.empty((0, 4))
+    # A matrix whose last row is wrong is named as such later.
+    size = 4 if len(rows) % 4 == 0 and (len(rows) % 3 or np.allclose(rows[3::4], [0, 0, 0, 1], atol=1e-6)) else 3
+    if not len(rows) or len(rows) % size or (numbers.ndim > 1 and numbers.shape[-1] not in (4, 12, 16)):
+        raise InputError(f"{path} must hold 4x4 or 3x4 matrices, and has {numbers.size} numbers.")
+    return np.asarray(rows.reshape(-1, size, 4))
 
 
 def _in_text(text: str) -> Points:

@@ -38,7 +38,7 @@ class Known:
         """`units` are the (4, 4) scalings from the source's coordinates, and from the target's, to the common unit."""
         if initial is None and within is not None:
             raise InputError("`within` says how far off the initial pose may be, so it needs one.")
-        pose = None if initial is None else _similarity(initial, units, scaling)
+        pose = None if initial is None else checked_pose(initial, units, scaling)
         return cls(pose, None if within is None else _limits(within), None if up is None else _axes(up), False, scaling)
 
     def in_plane(self) -> "Known":
@@ -77,7 +77,8 @@ def _numbers(given: Any) -> Points:
     return numbers if np.isfinite(numbers).all() else np.empty(0)
 
 
-def _similarity(initial: Any, units: tuple[Points, Points], scaling: bool) -> Points:
+def checked_pose(initial: Any, units: tuple[Points, Points], scaling: bool) -> Points:
+    """A matrix, result or file as a (4, 4) similarity in the common unit."""
     is_file = isinstance(initial, str | os.PathLike)
     name = f"The pose in {os.fspath(initial)}" if is_file else "The initial pose"
     pose = _numbers(read_pose(initial) if is_file else getattr(initial, "transform", initial))

@@ -23,7 +23,7 @@ class Ptx(Format):
     requires = ("pyarrow",)
 
     def read(self, path: Path) -> Cloud:
-        parts, sensor = [], None
+        parts, poses = [], []
         with open_text(path) as file:
             lines = Lines((block.replace(",", ".") for block in text_blocks(file)), path)
             while first := lines.words():
@@ -31,11 +31,14 @@ class Ptx(Format):
                 check_count(_HEADER_LINES, len(head), "lines before a scan")
                 (across,), (down,), pose = head[0], head[1], np.array(head[6:], float).T
                 parts.append(_read_scan(lines, int(across) * int(down), pose))
-                sensor = pose[:3, 3]
+                poses.append(pose)
         if not parts:
             raise FormatError("it is empty")
-        header = Header(unread=("the grid of rows and columns",))
-        return from_columns(stacked(parts), sensor if len(parts) == 1 else None, header=header)
+        for number, part in enumerate(parts if len(parts) > 1 else ()):
+            part["ptx_scan"] = np.full(len(part["x"]), number, np.uint32)
+        stations = dict(enumerate(poses))
+        header = Header(unread=("the grid of rows and columns",), stations=stations, station_field="ptx_scan")
+        return from_columns(stacked(parts), poses[0][:3, 3] if len(parts) == 1 else None, header=header)
 
 
 def _read_scan(lines: Lines, count: int, pose: Points) -> dict[str, NDArray[Any]]:

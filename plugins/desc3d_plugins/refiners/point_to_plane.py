@@ -26,7 +26,9 @@ class PointToPlane(Refiner):
     """Robust weights narrow to the noise that it finds. It uses 2000 points of the overlap, or all if they are many."""
 
     class Config(Refiner.Config):
-        dense: int = Field(80_000, ge=0, description="a pair with this many points in all ends on every one of them")
+        dense: int = Field(
+            80_000, ge=0, description="a pair with this many points in all ends on all of them, though it was easy"
+        )
         colour: bool = Field(True, description="colour or intensity settles what the geometry leaves open")
 
     config: Config
@@ -45,11 +47,11 @@ class PointToPlane(Refiner):
     def refine_coarsely(self, source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
         return coarse_icp(source, target, poses, sample, iterations)
 
-    def conclude(self, source: Scan, target: Scan, pose: Points, motions: Motions) -> Fit:
+    def conclude(self, source: Scan, target: Scan, pose: Points, motions: Motions, thorough: bool = False) -> Fit:
         for _ in range(0 if motions.are_rigid else _ITERATIONS):  # `refine` has converged among the rigid ones
             step = surface_residuals(source, target, pose).step(pose, motions)
             pose = motions.pose(step) @ pose
             if step @ step < _LEAST_STEP**2:
                 break
-        is_dense = len(source.cloud) + len(target.cloud) >= self.config.dense
+        is_dense = thorough or len(source.cloud) + len(target.cloud) >= self.config.dense
         return dense_icp(source, target, pose, motions) if is_dense else Fit.evaluated(source, target, pose)

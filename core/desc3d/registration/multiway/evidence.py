@@ -19,10 +19,13 @@ _IN_ORDER = 0.4
 
 
 class Evidence:
-    """Support is minus the log of the chance that all of some edges are wrong."""
+    """Support is minus the log of the chance that all of some edges are wrong.
 
-    def __init__(self, confidences: Mapping[Edge, float], threshold: float) -> None:
-        self.confidences = confidences
+    If the poses were guessed, only pairs that should overlap were tried, and their number adds no doubt.
+    """
+
+    def __init__(self, confidences: Mapping[Edge, float], threshold: float, is_guessed: bool = False) -> None:
+        self.confidences, self.is_guessed = confidences, is_guessed
         own = defaultdict(list)
         for edge in (sure := [edge for edge, confidence in confidences.items() if confidence >= _SURE]):
             own[edge.source].append(_hovering([edge]))
@@ -35,7 +38,9 @@ class Evidence:
 
     def support(self, edges: Sequence[Edge]) -> float:
         """Of edges that agree on a pose."""
-        total = sum(-math.log(max(1 - self.confidences[x], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * x.overlap))) for x in edges)
+        total = sum(
+            -math.log(max(1 - self.confidences[x], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * x.overlap))) for x in edges
+        )
         ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
         return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2

@@ -73,9 +73,9 @@ class Groups:
         close = gaps < self._radii[sources, None] + self._radii[targets[rows]]
         return ((int(sources[i]), int(targets[rows[i, k]])) for i, k in np.argwhere(close))
 
-    def join(self, confidences: Mapping[Edge, float]) -> None:
+    def join(self, confidences: Mapping[Edge, float], is_guessed: bool = False) -> None:
         """Merge groups, the best supported pose first, unless it puts surfaces where a sensor saw none."""
-        across, evidence = defaultdict(list), Evidence(confidences, self.threshold)
+        across, evidence = defaultdict(list), Evidence(confidences, self.threshold, is_guessed)
         for edge in confidences:
             if (key := self._key(edge))[0] != key[1]:
                 across[key].append(edge)
@@ -128,7 +128,7 @@ class Groups:
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
             support, follows = evidence.support(agreeing), any(map(evidence.follows, agreeing))
-            confidence = 1 - (1 if follows else tries) * math.exp(-support)
+            confidence = 1 - (1 if follows or evidence.is_guessed else tries) * math.exp(-support)
             if confidence > self.threshold and confidences[first] >= SUCCESS:
                 found.append(Proposal(moving, fixed, agreeing, support, confidence, support + _FOR_ORDER * follows))
         return sorted(found, key=lambda proposal: -proposal.priority)

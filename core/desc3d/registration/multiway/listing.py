@@ -1,16 +1,19 @@
 """The scans that a list of clouds, files and folders stands for."""
 
 import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from desc3d.errors import InputError, NotAScanError
-from desc3d.files import read, scans_in
+from desc3d.files import as_cloud, read, scans_in, station_rows
 from desc3d.files.merging import SCAN
 from desc3d.files.reading import Columns, ScanFile, column_names
+from desc3d.files.stations import station_of
 from desc3d.geometry import Cloud
 
 MOST_SCANS = 5000
@@ -32,6 +35,26 @@ class Found(ScanFile):
                 return None
             raise
         return None if SCAN in cloud.fields else cloud
+
+
+@dataclass(frozen=True)
+class Station:
+    """One of the scans of a project, which is a file or a cloud."""
+
+    project: Any
+    number: int
+
+
+def loaded(given: Mapping[int, Any]) -> Iterator[tuple[int, Cloud]]:
+    """Each one's cloud. A project is read once for all its stations."""
+    project, rows = None, {}
+    for place, scan in given.items():
+        if isinstance(scan, Station) and project is None:
+            rows = station_rows(project := as_cloud(scan.project))
+        if isinstance(scan, Station) and project is not None:
+            yield place, station_of(project, scan.number, rows[scan.number])
+        else:
+            yield place, as_cloud(scan)
 
 
 def _holds_poses(path: Path) -> bool:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import splu, spsolve
 from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, Scan, inverse, make_pose
@@ -15,6 +16,8 @@ from desc3d.geometry.poses import adjoint
 # Beside the normals, how much an edge constrains its points in any direction. Bare planes must not drift apart.
 _REGULARISATION = 0.002
 _STEPS, _DAMPING = 3, 1e-3
+# How many scans' covariances are solved for at a time; and the median of chi-square with 6 degrees of freedom.
+_SOLVED, _MEDIAN_CHI_SQUARE = 64, 5.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,7 @@ class Edge:
 
     For a small rotation and translation v of the target's frame, `v @ spread @ v` is the mean squared distance that
     those points move, and `v @ information @ v` the same along their normals. `hovering` is as `count_hovering` gives.
+    After the last refinement, `covariance` is that of v.
     """
 
     source: int
@@ -33,6 +37,7 @@ class Edge:
     spread: Points
     information: Points
     hovering: tuple[int, int]
+    covariance: Points | None = None
 
     @classmethod
     def measured(cls, scans: Sequence[Scan], source: int, target: int, pose: Points) -> "Edge":
@@ -53,23 +58,54 @@ def residuals(edges: Sequence[Edge], poses: Points) -> Points:
 
 def optimised(edges: Sequence[Edge], poses: Points, tolerances: Sequence[float]) -> Points:
     """The poses after Gauss-Newton steps at each tolerance in turn. An edge that is off by more is weighted down."""
-    poses, count = poses.copy(), len(poses)
-    if not edges:
-        return poses
-    information, contacts = np.stack([edge.information for edge in edges]), np.array([edge.contact for edge in edges])
-    unknowns = (6 * np.array([[edge.source, edge.target] for edge in edges])[..., None] + np.arange(6)).reshape(-1, 12)
-    rows, columns = np.repeat(unknowns, 12, 1).ravel(), np.tile(unknowns, 12).ravel()
-    for tolerance in np.repeat(tolerances, _STEPS):
-        errors = _errors(edges, poses)
-        weights = contacts / (1 + (_lengths(errors, information) / tolerance) ** 2) ** 2  # Geman and McClure's
-        jacobians = np.stack([np.hstack([adjoint(pose), -np.eye(6)]) for pose in _relative(edges, poses)])
-        weighted = weights[:, None, None] * jacobians.transpose(0, 2, 1) @ information
-        hessian = sparse.csc_array(((weighted @ jacobians).ravel(), (rows, columns)), (6 * count, 6 * count))
-        gradient = np.bincount(unknowns.ravel(), (weighted @ errors[..., None]).ravel(), 6 * count)
+    for tolerance in np.repeat(tolerances, _STEPS) if edges else ():
+        hessian, gradient = _normal_equations(edges, poses, tolerance)
         # The damping also fixes each group's frame, which the edges leave free.
-        steps = -spsolve(hessian + _DAMPING * sparse.eye_array(6 * count, format="csc"), gradient).reshape(-1, 6)
+        steps = -spsolve(hessian + _DAMPING * sparse.eye_array(len(gradient), format="csc"), gradient).reshape(-1, 6)
         poses = poses @ np.stack([make_pose(Rotation.from_rotvec(step[:3]).as_matrix(), step[3:]) for step in steps])
     return poses
+
+
+def marginal_covariances(edges: Sequence[Edge], poses: Points, fixed: Sequence[int]) -> Points:
+    """(scans, 6, 6), of a motion in each scan's own frame, given one `fixed` scan of each group.
+
+    Where the edges disagree by more than their covariances allow, these are widened by as much.
+    """
+    covariances = np.zeros((len(poses), 6, 6))
+    free = np.setdiff1d(np.arange(len(poses)), fixed)
+    if not edges or not len(free):
+        return covariances
+    unknowns = (6 * free[:, None] + np.arange(6)).ravel()
+    hessian = _normal_equations(edges, poses, np.inf)[0][unknowns][:, unknowns]
+    solve = splu(sparse.csc_array(hessian + _DAMPING * sparse.eye_array(len(unknowns)))).solve
+    for first in range(0, len(free), _SOLVED):
+        rows = np.arange(first, min(first + _SOLVED, len(free)))
+        columns = solve(np.eye(len(unknowns), 6 * len(rows), -6 * first)).reshape(-1, 6, len(rows), 6)
+        covariances[free[rows]] = columns[rows, :, rows - first]
+    squares = np.square(_lengths(_errors(edges, poses), _weights(edges)))
+    # A loop's error is shared among its edges, so only a part of each one's shows.
+    redundancy = max(1 - len(free) / len(edges), 0.1)
+    # A scan's noise is in each of its edges, so they are not independent.
+    reuse = max(len(edges) / len(free), 1.0)
+    return covariances * reuse * max(float(np.median(squares)) / (_MEDIAN_CHI_SQUARE * redundancy), 1.0)
+
+
+def _weights(edges: Sequence[Edge]) -> Points:
+    if all(edge.covariance is not None for edge in edges):
+        return np.asarray(np.linalg.inv(np.array([edge.covariance for edge in edges])), np.float64)
+    return np.stack([edge.contact * edge.information for edge in edges])
+
+
+def _normal_equations(edges: Sequence[Edge], poses: Points, tolerance: float) -> tuple[Any, Points]:
+    size, errors = 6 * len(poses), _errors(edges, poses)
+    unknowns = (6 * np.array([[edge.source, edge.target] for edge in edges])[..., None] + np.arange(6)).reshape(-1, 12)
+    rows, columns = np.repeat(unknowns, 12, 1).ravel(), np.tile(unknowns, 12).ravel()
+    gaps = _lengths(errors, np.stack([edge.information for edge in edges]))
+    robust = 1 / (1 + (gaps / tolerance) ** 2) ** 2  # Geman and McClure's
+    jacobians = np.stack([np.hstack([adjoint(pose), -np.eye(6)]) for pose in _relative(edges, poses)])
+    weighted = robust[:, None, None] * jacobians.transpose(0, 2, 1) @ _weights(edges)
+    hessian = sparse.csc_array(((weighted @ jacobians).ravel(), (rows, columns)), (size, size))
+    return hessian, np.asarray(np.bincount(unknowns.ravel(), (weighted @ errors[..., None]).ravel(), size), np.float64)
 
 
 def _relative(edges: Sequence[Edge], poses: Points) -> Points:

@@ -7,29 +7,34 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from rich.progress import Progress
 
+from desc3d.compute import ProcessGroup
 from desc3d.errors import InputError
 from desc3d.features.detection import DetectorSource
-from desc3d.files import Header, as_cloud, in_unit, unit_scaling, usable
+from desc3d.files import as_cloud, in_unit, station_rows, unit_scaling, usable
 from desc3d.files.reading import Columns
-from desc3d.files.units import between_units, common_unit, unit_name
-from desc3d.geometry import Cloud, pick_radius
+from desc3d.files.stations import station_of
+from desc3d.files.units import common_unit
+from desc3d.geometry import Cloud, Scan, pick_radius
 from desc3d.geometry.voxels import capped, typical_radius
-from desc3d.interfaces import SUCCESS
 from desc3d.pipelines import Device, Source, ready
 from desc3d.pipelines.arguments import choose_radius
 from desc3d.pipelines.devices import on_best_device
+from desc3d.pipelines.digests import code_digest, digest
 from desc3d.progress import map_with_progress, progress_bar
-from desc3d.registration.multiway.assembly import Assembly, Connection, Placement
-from desc3d.registration.multiway.groups import Groups
-from desc3d.registration.multiway.listing import Found, listed
-from desc3d.registration.multiway.pose_graph import Edge, residuals
-from desc3d.registration.multiway.refinement import KEPT, refine_graph
+from desc3d.registration.multiway.assembly import Assembly, Placement
+from desc3d.registration.multiway.guesses import Guesses, initial_poses
+from desc3d.registration.multiway.journal import Journal
+from desc3d.registration.multiway.listing import MOST_SCANS, Found, Station, listed
+from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
+from desc3d.registration.multiway.summary import Summary, reference_among
+from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
-from desc3d.threads import own_threads
+from desc3d.threads import own_threads, parallel_map
 
-_SYMMETRIC = " The scene is symmetric, so its views fit in several places; add views of something that does not repeat."
+Opened = tuple[Cloud, float] | Placement
 
 
 def register_many(
@@ -43,14 +48,25 @@ def register_many(
     progress: bool = False,
     *,
     columns: Columns = None,
+    initial: Any = None,
+    within: tuple[float, float] | None = None,
+    up: Any = None,
+    distributed: bool = True,
 ) -> Assembly:
-    """Align a folder of scans, or a list of clouds, files and folders, in one frame.
+    """Align a folder of scans, a list of clouds, files and folders, or the stations of one file, in one frame.
+
+    A run that was interrupted resumes when it is repeated.
 
     Args:
         scans: Up to 5000. One that cannot be read, or that does not connect, is left out with the reason.
         pipeline: As for `register`, and so are `radius`, `device`, `keypoints`, `seed` and `detector`.
         progress: Whether to show progress on stderr.
         columns: As for `read`.
+        initial: A guess of each scan's pose into any common frame: (4, 4) matrices in the scans' order, a file of them,
+            or an earlier result. With "stored", the scans as they lie, which for stations is under their stored poses.
+        within: How far off the guess may be between any two scans, as for `register`.
+        up: The up axis of all scans, as for `register`.
+        distributed: Whether the processes of `torchrun` share the pairs. Each returns the whole result.
 
     Returns:
         An `Assembly`, with each scan's (4, 4) transform into the reference's frame, and the pose graph.
@@ -59,7 +75,11 @@ def register_many(
         result = desc3d.register_many("scans/")
         print(result.success, result.transforms)
     """
-    return _register(listed(scans, columns), pipeline, radius, device, keypoints, seed, detector, progress)
+    if isinstance(up, list | tuple) and len(up) == 2:
+        raise InputError("Many scans take one up axis for them all.")
+    known = Known.checked(None if initial is None else np.eye(4), within, up, False, (np.eye(4), np.eye(4)))
+    given, processes = listed(scans, columns), ProcessGroup.joined(distributed)
+    return _register(given, pipeline, radius, device, keypoints, seed, detector, progress, initial, known, processes)
 
 
 @own_threads()
@@ -73,14 +93,15 @@ def _register(
     seed: int,
     detector: DetectorSource | None,
     progress: bool,
+    initial: Any,
+    known: Known,
+    processes: ProcessGroup,
 ) -> Assembly:
     model = ready(pipeline, device)
     registrar = Registrar(model, keypoints, detector, seed)
     asked = None if radius in (None, "auto") else choose_radius(radius, ())
-    with progress_bar(progress) as bar:
-        read = map_with_progress(_open, list(enumerate(given)), bar, "reading")
-        given = [scan for scan, own in zip(given, read, strict=True) if own]
-        opened = [own for own in read if own]
+    with progress_bar(progress and processes.is_rank_0) as bar:
+        given, opened = _stations(given[0]) if len(given) == 1 else _open_all(given, bar)
         readable = {number: own for number, own in enumerate(opened) if not isinstance(own, Placement)}
         if len(readable) < 2:
             reasons = "".join(f" {own.reason}" for own in opened if isinstance(own, Placement))
@@ -93,20 +114,56 @@ def _register(
         prepared = map_with_progress(
             lambda cloud: model.scan(in_unit(cloud, unit), support), clouds, bar, "downsampling"
         )
-        search = Search(prepared, registrar, bar)
+        units = {number: unit_scaling(header, unit) for number, header in zip(readable, headers, strict=True)}
+        # The guesses end in the unit of the scan that would be the reference.
+        first = list(units.values())[reference_among(range(len(prepared)), prepared, headers)]
+        guesses = Guesses(known, None if initial is None else initial_poses(initial, len(opened), units, first))
+        journal = Journal(_run_name(registrar, prepared, guesses), processes.rank)
+        if journal.known:
+            bar.console.print(f"Resuming, with {len(journal.known)} pairs done.")
+        search = Search(prepared, registrar, bar, guesses, journal, processes)
         groups = search.run()
         edges = refine_graph(groups, search.confidences, model.refiner, bar)
-    numbers = list(readable)
-    placed = dict(zip(numbers, _placements(groups, headers, unit), strict=True))
-    placements = [own if isinstance(own, Placement) else placed[number] for number, own in enumerate(opened)]
-    reference = groups.by_size()[0][0]
-    support = float(support / factors[reference])
-    connections = _connections(groups, edges, search.confidences, numbers, support)
-    name = unit_name(headers[reference].unit or unit)
-    return Assembly(placements, connections, numbers[reference], support, given, name)
+        summary = Summary(groups, edges, search.confidences, list(readable), headers, unit)
+        result = summary.assembly(
+            [own if isinstance(own, Placement) else None for own in opened], given, initial is None
+        )
+    processes.wait()
+    journal.delete()
+    return result
 
 
-def _open(numbered: tuple[int, Any]) -> tuple[Cloud, float] | Placement | None:
+def _run_name(registrar: Registrar, scans: list[Scan], guesses: Guesses) -> str:
+    """A digest of all that a pair's estimate depends on."""
+    model, known = registrar.pipeline, guesses.known
+    settings = model.fingerprint(), model.registration_fingerprint(), registrar.detector.fingerprint(), registrar.seed
+    choices = registrar.count, registrar.solver_chooses_keypoints, known.within, known.up, np.array(guesses.poses or [])
+    contents = [
+        digest(scan.points, scan.centre, scan.radius, scan.origin, *scan.cloud.fields.values()) for scan in scans
+    ]
+    return digest(code_digest(model, registrar.detector), *settings, *choices, *contents)
+
+
+def _open_all(given: list[Any], bar: Progress) -> tuple[list[Any], list[Opened]]:
+    """Without what is no scan."""
+    read = map_with_progress(_open, list(enumerate(given)), bar, "reading")
+    return [scan for scan, own in zip(given, read, strict=True) if own], [own for own in read if own]
+
+
+def _stations(project: Any) -> tuple[list[Any], list[Opened]]:
+    cloud = as_cloud(project)
+    if not (rows := station_rows(cloud)):
+        raise InputError(
+            f"Aligning takes two scans or more, and {cloud.name} is one. Name a second scan to align it with, or a"
+            " folder of scans."
+        )
+    if len(rows) > MOST_SCANS:
+        raise InputError(f"At most {MOST_SCANS} scans can be aligned at once.")
+    opened = parallel_map(lambda number: _open((number, station_of(cloud, number, rows[number]))), list(rows))
+    return [Station(project, number) for number in rows], [own for own in opened if own]
+
+
+def _open(numbered: tuple[int, Any]) -> Opened | None:
     """The points to work on and the radius that suits them; or why there are none; or None if it is no scan."""
     number, given = numbered
     name = os.fspath(given) if isinstance(given, os.PathLike) else getattr(given, "name", Cloud.name)
@@ -119,40 +176,3 @@ def _open(numbered: tuple[int, Any]) -> tuple[Cloud, float] | Placement | None:
         return cloud, pick_radius([in_unit(cloud)])
     except InputError as error:
         return Placement(name, reason=str(error))
-
-
-def _placements(groups: Groups, headers: list[Header], unit: float | None) -> list[Placement]:
-    placed, everyone = {}, groups.by_size()
-    for group, rows in enumerate(everyone):
-        first, alone = rows[0], len(rows) == 1
-        for row in rows:
-            scan = groups.scans[row]
-            pose = (
-                np.eye(4) if row == first else scan.pose_between_clouds(groups.scans[first], groups.between(row, first))
-            )
-            pose = between_units(pose, headers[row], headers[first], unit)
-            name, dropped = scan.cloud.name, scan.cloud.dropped
-            if group == 0 and not alone:
-                placed[row] = Placement(name, pose, float(groups.path_confidence[row, first]), "", group, pose, dropped)
-            else:
-                company = "any other scan" if alone else f"the largest group, only to {len(rows) - 1} more of its own"
-                reason = f"{name} does not connect to {company}.{_SYMMETRIC * groups.is_symmetric}"
-                placed[row] = Placement(name, None, 0.0, reason, group, pose, dropped)
-    return [placed[row] for row in sorted(placed)]
-
-
-def _connections(
-    groups: Groups, edges: list[Edge], tried: dict[Edge, float], numbers: list[int], radius: float
-) -> list[Connection]:
-    matched = [edge for edge, confidence in tried.items() if confidence >= SUCCESS]
-    same = {edge: groups.labels[edge.source] == groups.labels[edge.target] for edge in [*matched, *edges]}
-    off = dict(zip(same, residuals(list(same), groups.poses).tolist(), strict=True))
-    false = [edge for edge in matched if not same[edge] or off[edge] >= KEPT]
-    sure = {(edge.source, edge.target): float(tried[edge]) for edge in set(matched) - set(false)}
-
-    def connection(edge: Edge, used: bool, confidence: float | None) -> Connection:
-        misfit = off[edge] * radius if same[edge] else None
-        return Connection(numbers[edge.source], numbers[edge.target], used, confidence, edge.overlap, misfit)
-
-    kept = [connection(edge, True, sure.get((edge.source, edge.target))) for edge in edges if off[edge] < KEPT]
-    return kept + [connection(edge, False, float(tried[edge])) for edge in false]

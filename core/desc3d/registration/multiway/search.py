@@ -7,6 +7,7 @@ from itertools import islice, pairwise
 import numpy as np
 from rich.progress import Progress
 
+from desc3d.compute import ProcessGroup
 from desc3d.geometry import Floats, Indices, Scan, fine_surface, inverse
 from desc3d.geometry.overlap import count_overlapping
 from desc3d.geometry.surface import with_normals
@@ -16,8 +17,11 @@ from desc3d.registration.diagnosis import diagnosed
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.multiway.folds import tears
 from desc3d.registration.multiway.groups import Groups
+from desc3d.registration.multiway.guesses import Guesses
+from desc3d.registration.multiway.journal import Journal
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.multiway.ranking import similarity
+from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
 
 Pair = tuple[int, int]
@@ -35,8 +39,18 @@ _FOR_CONFIDENCE, _IN_ORDER = 1.0, 0.1
 class Search:
     """`estimates` holds the latest one of each (source, target) that was tried. The source is the later scan."""
 
-    def __init__(self, scans: Sequence[Scan], registrar: Registrar, bar: Progress) -> None:
+    def __init__(
+        self,
+        scans: Sequence[Scan],
+        registrar: Registrar,
+        bar: Progress,
+        guesses: Guesses | None = None,
+        journal: Journal | None = None,
+        processes: ProcessGroup | None = None,
+    ) -> None:
         self.scans, self.registrar, self.bar = scans, registrar, bar
+        self.guesses, self.journal = guesses or Guesses(Known()), journal or Journal()
+        self.processes = processes or ProcessGroup()
         self.estimates: dict[Pair, Estimate] = {}
         self._edges: dict[Pair, Edge] = {}
         self._exhausted: set[Pair] = set()
@@ -53,12 +67,18 @@ class Search:
         return source - target > 1 and any(target < tear <= source for tear in self._tears)
 
     def run(self) -> Groups:
-        count = len(self.scans)
-        affinity = similarity(map_with_progress(self._describe, self.scans, self.bar, "describing"))
+        count, is_guessed = len(self.scans), self.guesses.poses is not None
+        described = map_with_progress(self._describe, self.scans, self.bar, "describing")
+        affinity = self.guesses.affinity(self.scans) if is_guessed else similarity(described)
         np.fill_diagonal(affinity, -np.inf)
         most_similar = np.argsort(-affinity, 1, kind="stable")[:, : min(_MOST_SIMILAR, count - 1)].tolist()
         alike = [(own, other) for own, others in enumerate(most_similar) for other in others]
-        groups = self._try([*pairwise(range(count)), *alike], _QUICK)
+        groups = self._try([pair for pair in pairwise(range(count)) if affinity[pair] > -np.inf], _QUICK)
+        alike = [pair for pair in alike if affinity[pair] > -np.inf and _ordered(pair) not in self.estimates]
+        # Inside a group, a pair can only close a loop or outvote a merge, which an easy one does as well.
+        inside = {pair for pair in alike if groups.labels[pair[0]] == groups.labels[pair[1]]}
+        self._align(inside, 0 if is_guessed else 1)
+        groups = self._try(set(alike) - inside, _QUICK)
         affinity += _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1))
         for most, levels in _ROUNDS:
             priorities = affinity.copy()
@@ -108,28 +128,42 @@ class Search:
 
     def _describe(self, scan: Scan) -> Floats:
         with_normals(fine_surface(scan))  # threads must not fit them as they meet them
+        if self.guesses.poses is not None:
+            return np.empty((0, 0), np.float32)
         levels = islice(self.registrar.detect(scan, scan), _QUICK)
         described = (self.registrar.describe(scan, scan, level) for level in levels)
         return max((features.target.descriptors for features in described if features), key=len)
 
     def _try(self, wanted: Iterable[Pair], levels: int | None) -> Groups:
         """The groups after these pairs too. They are grown anew, so that new edges can outvote an earlier merge."""
-
-        def align(pair: Pair) -> tuple[Estimate, Edge]:
-            estimate = self.registrar.register(self.scans[pair[0]], self.scans[pair[1]], levels=levels)
-            if estimate.confidence >= SUCCESS:
-                estimate = diagnosed(self.registrar, self.scans[pair[0]], self.scans[pair[1]], estimate, None)
-            pose = np.eye(4) if estimate.pose is None else estimate.pose
-            return replace(estimate, problem=None), Edge.measured(self.scans, *pair, pose)
-
-        pairs = sorted({(max(pair), min(pair)) for pair in wanted if not self._crosses_a_tear(max(pair), min(pair))})
-        for pair, found in zip(pairs, map_with_progress(align, pairs, self.bar, "aligning pairs"), strict=True):
-            self.estimates[pair], self._edges[pair] = found
-        self._exhausted.update(pairs if levels is None else ())
+        self._align(wanted, levels)
         while True:
             groups = Groups(self.scans, self.registrar.verifier.threshold)
-            groups.join(self.confidences)
+            groups.join(self.confidences, is_guessed=self.guesses.poses is not None)
             if not (found := tears(groups, self.confidences) - self._tears):
                 groups.is_symmetric = bool(self._tears)
                 return groups
             self._tears |= found
+
+    def _align(self, wanted: Iterable[Pair], levels: int | None) -> None:
+        def align(pair: Pair) -> tuple[Estimate, Edge]:
+            estimate = self.journal.known.get((*pair, levels)) or self._estimate(pair, levels)
+            return estimate, Edge.measured(self.scans, *pair, np.eye(4) if estimate.pose is None else estimate.pose)
+
+        pairs = sorted(pair for pair in set(map(_ordered, wanted)) if not self._crosses_a_tear(*pair))
+        own = map_with_progress(align, self.processes.share(pairs), self.bar, "aligning pairs") if pairs else []
+        for pair, found in zip(pairs, self.processes.gathered(own), strict=True):
+            self.estimates[pair], self._edges[pair] = found
+        self._exhausted.update(pairs if levels is None else ())
+
+    def _estimate(self, pair: Pair, levels: int | None) -> Estimate:
+        source, target = self.scans[pair[0]], self.scans[pair[1]]
+        estimate = self.registrar.register(source, target, None, levels, self.guesses.prior(self.scans, *pair))
+        if estimate.confidence >= SUCCESS:
+            estimate = diagnosed(self.registrar, source, target, estimate, None)
+        self.journal.add((*pair, levels), estimate)
+        return replace(estimate, problem=None)
+
+
+def _ordered(pair: Pair) -> Pair:
+    return max(pair), min(pair)

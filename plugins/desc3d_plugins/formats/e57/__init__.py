@@ -9,7 +9,7 @@ from desc3d.interfaces import Format
 class E57(Format):
     """All scans as one cloud, each under its pose. Lengths are metres, unless a coordinate system says otherwise."""
 
-    holds = ("normals", "colour", "numbers", "viewpoint", "wkt", "unit")
+    holds = ("normals", "colour", "numbers", "viewpoint", "stations", "wkt", "unit")
     requires = ("pye57",)
 
     def read(self, path: Path) -> Cloud:

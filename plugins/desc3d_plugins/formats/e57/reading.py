@@ -12,7 +12,18 @@ from pye57.utils import convert_spherical_to_cartesian, get_fields
 from scipy.spatial.transform import Rotation
 
 from desc3d.errors import FormatError, cause_of
-from desc3d.files import COLOUR, NORMAL, WKT, blocks, empty_columns, from_columns, georeferenced, stacked, widened
+from desc3d.files import (
+    COLOUR,
+    NORMAL,
+    SEPARATE_POSES,
+    WKT,
+    blocks,
+    empty_columns,
+    from_columns,
+    georeferenced,
+    stacked,
+    widened,
+)
 from desc3d.geometry import Cloud, Points, make_pose, move
 from desc3d_plugins.formats._common import check_count, check_memory
 from desc3d_plugins.formats.e57.records import NAMES, buffers
@@ -40,12 +51,13 @@ def read(path: Path) -> Cloud:
         for number, part in enumerate(parts):
             part["e57_scan"] = np.full(len(part["x"]), number, np.uint32)
             part |= widened({name: part[name] for name in COLOUR if name in part and is_deep})
-    unread = ("images",) * bool(has_images) + ("the separate scans' poses",) * (len(parts) > 1)
+    unread = ("images",) * bool(has_images) + (SEPARATE_POSES,) * (len(parts) > 1)
     header = georeferenced({WKT: wkt.encode() + b"\0"} if wkt else {}, unread=unread)
+    header = replace(header, unit=header.unit or 1.0, stations=dict(enumerate(poses)), station_field="e57_scan")
     columns = stacked(parts or [dict.fromkeys("xyz", np.empty(0))])
     parts.clear()  # so that they are freed
     sensor = poses[0][:3, 3] if len(poses) == 1 else None
-    return from_columns(columns, sensor, header=replace(header, unit=header.unit or 1.0))
+    return from_columns(columns, sensor, header=header)
 
 
 def _read_scan(image: Any, scan: Any) -> Columns:

@@ -3,15 +3,29 @@
 import uuid
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pye57 import libe57
+from scipy.spatial.transform import Rotation
 
-from desc3d.files import WKT, Fields, as_wkt, blocks, bounds, colours, columns_of, fits, georeferenced, unit_scaling
-from desc3d.geometry import Cloud
+from desc3d.files import (
+    WKT,
+    Fields,
+    as_wkt,
+    blocks,
+    bounds,
+    colours,
+    columns_of,
+    fits,
+    georeferenced,
+    station_rows,
+    unit_scaling,
+)
+from desc3d.geometry import Cloud, Points, make_pose, move
 from desc3d_plugins.formats._common import header_names
 from desc3d_plugins.formats.e57.records import CHUNK, NAMES, buffers
 
@@ -25,38 +39,56 @@ _EXTENSIONS = {
 
 
 def write(path: Path, cloud: Cloud) -> None:
-    """One scan with every digit, whose pose is the viewpoint: in its coordinate system's units, or else in metres."""
+    """With every digit, in its coordinate system's units or else in metres.
+
+    Each station is a scan with its own pose. A cloud without stations is one scan, whose pose is the viewpoint.
+    """
     wkt = as_wkt(cloud.header.crs) or ""
     has_units = georeferenced({WKT: wkt.encode()}).unit
     factors = np.ones(3) if has_units else unit_scaling(cloud.header, 1.0).diagonal()[:3]
-    origin = np.zeros(3) if cloud.viewpoint is None else cloud.viewpoint
+    with closing(libe57.ImageFile(str(path), "w")) as image:
+        root, stations = _root(image, wkt), station_rows(cloud)
+        bare = replace(
+            cloud, fields={name: own for name, own in cloud.fields.items() if name != "e57_scan"}, faces=None
+        )
+        for number, rows in stations.items():
+            _write_scan(image, root, bare.subset(rows), cloud.header.stations[number], factors)
+        if not stations:
+            _write_scan(image, root, cloud, make_pose(None, cloud.viewpoint), factors)
+
+
+def _write_scan(image: Any, root: Any, cloud: Cloud, pose: Points, factors: Points) -> None:
+    origin, quaternion = pose[:3, 3] * factors, Rotation.from_matrix(pose[:3, :3]).as_quat()
+    if not np.array_equal(pose[:3, :3], np.eye(3)):
+        back = make_pose(Rotation.from_quat(quaternion).as_matrix().T)
+        normals = None if cloud.normals is None else move(cloud.normals, back)
+        cloud = replace(cloud, points=move((cloud.points - pose[:3, 3]) * factors, back), normals=normals)
+        pose, factors = np.eye(4), np.ones(3)
     ours, known = columns_of(cloud) | colours(cloud.fields), NAMES | {name: name for name in _STANDARD}
     names = [known.get(name, f"desc3d:{'_' * name[0].isdigit()}{name}") for name in header_names(ours)]
     columns = dict(zip(names, (own.view(np.uint8) if own.dtype == bool else own for own in ours.values()), strict=True))
     is_single = not origin.any() and np.all(factors == 1) and fits(cloud.points, np.float32)
-    low, high = ((own - origin) * factors for own in bounds(cloud.points))
+    low, high = ((own - pose[:3, 3]) * factors for own in bounds(cloud.points))
     extremes = {
         f"{axis}{end}": own[n] for n, axis in enumerate("xyz") for end, own in (("Minimum", low), ("Maximum", high))
     }
-    pose = {
-        "rotation": {"w": 1.0, "x": 0.0, "y": 0.0, "z": 0.0},
-        "translation": dict(zip("xyz", origin * factors, strict=True)),
+    placement = {
+        "rotation": dict(zip("wxyz", np.roll(quaternion, 1), strict=True)),
+        "translation": dict(zip("xyz", origin, strict=True)),
     }
-    with closing(libe57.ImageFile(str(path), "w")) as image:
-        root = _root(image, wkt)
-        scan = _structure(image, {"guid": _guid(), "pose": pose, "cartesianBounds": extremes} | _limits(columns))
-        narrow = {name: own[:0].astype(np.float32) for name, own in list(columns.items())[:3] if is_single}
-        prototype = _structure(image, {name: _node(image, own) for name, own in (columns | narrow).items()})
-        vector = libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True))
-        scan.set("points", vector)
-        root["data3D"].append(scan)
-        chunks, bound = buffers(image, {name: own.dtype for name, own in columns.items()})
-        with closing(vector.writer(bound)) as writer:
-            for rows in blocks(len(cloud), CHUNK):
-                for place, (name, column) in enumerate(columns.items()):
-                    values = (column[rows] - origin[place]) * factors[place] if place < 3 else column[rows]
-                    chunks[name][: len(values)] = values
-                writer.write(rows.stop - rows.start)
+    scan = _structure(image, {"guid": _guid(), "pose": placement, "cartesianBounds": extremes} | _limits(columns))
+    narrow = {name: own[:0].astype(np.float32) for name, own in list(columns.items())[:3] if is_single}
+    prototype = _structure(image, {name: _node(image, own) for name, own in (columns | narrow).items()})
+    vector = libe57.CompressedVectorNode(image, prototype, libe57.VectorNode(image, True))
+    scan.set("points", vector)
+    root["data3D"].append(scan)
+    chunks, bound = buffers(image, {name: own.dtype for name, own in columns.items()})
+    with closing(vector.writer(bound)) as writer:
+        for rows in blocks(len(cloud), CHUNK):
+            for place, (name, column) in enumerate(columns.items()):
+                values = (column[rows] - pose[place, 3]) * factors[place] if place < 3 else column[rows]
+                chunks[name][: len(values)] = values
+            writer.write(rows.stop - rows.start)
 
 
 def _root(image: Any, wkt: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -54,7 +55,7 @@ def caveats(cloud: Cloud) -> list[str]:
 
 
 def write(path: Path, cloud: Cloud) -> None:
-    plan = _plan(cloud)
+    plan = _plan(_with_sources(cloud))
     header = _header(cloud, plan)
     _quantise(header, *bounds(cloud.points), cloud.header.las)
     returns = np.zeros(16, np.int64)
@@ -77,6 +78,18 @@ def write(path: Path, cloud: Cloud) -> None:
             header.evlrs.write_to(file, as_extended=True, encoding_errors="replace")
             file.seek(0)
             header.write_to(file, ensure_same_size=True, encoding_errors="replace")
+
+
+def _with_sources(cloud: Cloud) -> Cloud:
+    """With each point's station, from 1, as its `point_source_id` if that is unused."""
+    stations = cloud.fields.get(cloud.header.station_field)
+    if (
+        stations is None
+        or stations.dtype.kind not in "iu"
+        or np.any(np.nan_to_num(cloud.fields.get("point_source_id", 0)))
+    ):
+        return cloud
+    return replace(cloud, fields={**cloud.fields, "point_source_id": stations.astype(np.uint16) + np.uint16(1)})
 
 
 def _records(points: Points, plan: _Plan, header: Any) -> Iterator[Any]:

@@ -45,6 +45,8 @@ _SURELY_NONE = 0.7
 # What a prior adds to the log odds, since it leaves chance fewer poses to choose from. A guess does so without
 # descriptors, and with them.
 _FOR_GUESS, _FOR_UP = (2.0, 3.0), 2.0
+# A free scale gives chance more of them.
+_FOR_SCALE = -2.0
 
 
 class Learned(LearnedVerifier):
@@ -126,6 +128,8 @@ class Learned(LearnedVerifier):
 def _prior_log_odds(candidates: Candidates, best: Points) -> float:
     problem, prior = candidates.problem, candidates.problem.prior
     gain = _FOR_GUESS[bool(candidates.levels)] if prior.guess else _FOR_UP * (prior.up is not None and not prior.planar)
+    if prior.scaling and not prior.guess:
+        return _FOR_SCALE
     # Where the surfaces can slide, the wrong poses lie as near the prior as the right one.
     return gain if gain and not len(free_motions(problem.source, problem.target, best, prior.axis)) else 0.0
 

@@ -161,9 +161,9 @@ def register(
         result = desc3d.register_many(
             scans, *options, progress=True, columns=named[0], initial=initial, within=within, up=up and up[0]
         )
+        if not is_rank_0():  # under torchrun, one process writes
+            raise typer.Exit(0)
         show_assembly(result, as_json, tolerance)
-    if not is_rank_0():  # under torchrun, one process writes
-        raise typer.Exit(0)
 
     trusted = (
         result.success if isinstance(result, desc3d.Registration) else result.transforms[result.reference] is not None

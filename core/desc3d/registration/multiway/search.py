@@ -28,6 +28,8 @@ Pair = tuple[int, int]
 
 # Each scan is tried against this many that look most like it, with this many of the solver's levels.
 _MOST_SIMILAR, _QUICK = 6, 2
+# The levels for two scans that are already in one group.
+_EASY = 1
 # Then, in rounds, each group but the largest against the rest: how many pairs, and how many levels. None means all.
 _ROUNDS = ((10, _QUICK), (14, _QUICK), (3, None), (20, _QUICK), (3, None), (4, None))
 # After each, its most confident edges to other groups are followed up, by the pairs that they would make overlap most.
@@ -77,7 +79,7 @@ class Search:
         alike = [pair for pair in alike if affinity[pair] > -np.inf and _ordered(pair) not in self.estimates]
         # Inside a group, a pair can only close a loop or outvote a merge, which an easy one does as well.
         inside = {pair for pair in alike if groups.labels[pair[0]] == groups.labels[pair[1]]}
-        self._align(inside, 0 if is_guessed else 1)
+        self._align(inside, 0 if is_guessed else _EASY)
         groups = self._try(set(alike) - inside, _QUICK)
         affinity += _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1))
         for most, levels in _ROUNDS:
@@ -159,7 +161,8 @@ class Search:
     def _estimate(self, pair: Pair, levels: int | None) -> Estimate:
         source, target = self.scans[pair[0]], self.scans[pair[1]]
         estimate = self.registrar.register(source, target, None, levels, self.guesses.prior(self.scans, *pair))
-        if estimate.confidence >= SUCCESS:
+        # Scans of one group have already been cleared of being mirrored or scaled.
+        if estimate.confidence >= SUCCESS and (levels is None or levels > _EASY):
             estimate = diagnosed(self.registrar, source, target, estimate, None)
         self.journal.add((*pair, levels), estimate)
         return replace(estimate, problem=None)

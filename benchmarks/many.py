@@ -38,7 +38,7 @@ for name, scene in datasets[0].items():
     print(f"{name[:32]:32} {len(clouds):3} {aligned:3} {seconds:5.0f}", *(f"{x:5.1f}" for x in recalls), flush=True)
     rows.append(recalls)
     times.append(seconds)
-for folder, recall, target in zip(sys.argv[1:], np.mean(rows, 0)[::2], (95, 90), strict=False):
+for folder, recall, target in zip(sys.argv[1:], np.mean(rows, 0)[::2], (98, 93), strict=False):
     report(f"mean recall, {Path(folder).name}", recall, "%", at_least=target)
 report("the slowest scene", max(times), "s", under=120)
 report("peak memory", peak_memory(), "GB", under=2)

@@ -14,6 +14,10 @@ _MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
 _SURE, _FEW_HOVER = 0.99, 0.005
 # Right edges stay within this many times that share. Look-alike places fit less cleanly.
 _LEEWAY = 2.5
+# A scan's free space is believed if right poses put under this share of the points in view into it.
+_CLEAR = 0.03
+# Pairs are picked for looking alike, so each try is a chance of this many. A scan that follows another has few.
+_PER_TRY, _IN_ORDER_CHANCES = 2.0, 4.0
 # The scans are in the order of their capture if this share of those next to each other align.
 _IN_ORDER = 0.4
 
@@ -33,8 +37,20 @@ class Evidence:
         self._usual = float(np.median([_hovering([edge]) for edge in sure])) if sure else math.inf
         # A scan of another sensor or place has its own: that of its cleanest edge, if it has several.
         self._own = {scan: min(shares) for scan, shares in own.items() if len(shares) > 2}
+        seen = defaultdict(list)
+        for edge in sure:
+            seen[edge.source].append(edge.violations[0])
+            seen[edge.target].append(edge.violations[1])
+        sums = {scan: np.sum(counts, 0) for scan, counts in seen.items()}
+        # A flat scan's sensor may have been put behind it. Partners that lie only behind it rule that out.
+        self.sided = {
+            scan for scan, (before, behind, in_view) in sums.items() if before < min(behind / 3, _CLEAR * in_view)
+        }
         successes = [confidence >= threshold for edge, confidence in confidences.items() if _is_consecutive(edge)]
         self.is_ordered = len(successes) > 2 and bool(np.mean(successes) >= _IN_ORDER)
+        # A long, unbroken order is less likely to break at any one place.
+        break_odds = (successes.count(False) + 1) / (successes.count(True) + 1)
+        self._in_order_chances = float(np.clip(10 * _IN_ORDER_CHANCES * break_odds, 1, _IN_ORDER_CHANCES))
 
     def support(self, edges: Sequence[Edge]) -> float:
         """Of edges that agree on a pose."""
@@ -44,6 +60,11 @@ class Evidence:
         ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
         return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
+
+    def chances(self, tried: int, follows: bool) -> float:
+        """How many times likelier a false merge is than its edges say, after so many pairs were tried for it."""
+        chances = 1.0 if self.is_guessed else _PER_TRY * tried
+        return min(chances, self._in_order_chances) if follows else chances
 
     def follows(self, edge: Edge) -> bool:
         """Whether its scans were taken one after the other, so that it was not picked from among many tries."""

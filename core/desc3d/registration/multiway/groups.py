@@ -83,7 +83,7 @@ class Groups:
         while queues := {key: queue for key, queue in queues.items() if queue}:
             best = max(queues.values(), key=lambda queue: queue[0].priority).pop(0)
             poses = self.under(best.edges[0])
-            if _VIOLATION_COST * self._violation(best, poses) > best.support:
+            if _VIOLATION_COST * self._violation(best, poses, evidence) > best.support:
                 continue
             self._merge(best, poses)
             stale = [key for key in across if {best.moving, best.fixed} & set(key)]
@@ -115,7 +115,6 @@ class Groups:
 
     def _proposals(self, edges: list[Edge], evidence: Evidence) -> list[Proposal]:
         """The different poses that the edges between two groups speak for, if well enough, the best first."""
-        tries = math.sqrt(len(edges))  # the more pairs were tried, the likelier one is right by chance
         confidences = evidence.confidences
         left, found = (
             sorted((edge for edge in edges if confidences[edge] > _LEAST_CONFIDENCE), key=lambda x: -confidences[x]),
@@ -128,13 +127,13 @@ class Groups:
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
             support, follows = evidence.support(agreeing), any(map(evidence.follows, agreeing))
-            confidence = 1 - (1 if follows or evidence.is_guessed else tries) * math.exp(-support)
+            confidence = 1 - evidence.chances(len(edges), follows) * math.exp(-support)
             if confidence > self.threshold and confidences[first] >= SUCCESS:
                 found.append(Proposal(moving, fixed, agreeing, support, confidence, support + _FOR_ORDER * follows))
         return sorted(found, key=lambda proposal: -proposal.priority)
 
-    def _violation(self, proposal: Proposal, poses: Points) -> float:
-        """Of what each group sees of the other, the share that violates free space from either side."""
+    def _violation(self, proposal: Proposal, poses: Points, evidence: Evidence) -> float:
+        """Of what each group sees of the other, the share that violates free space: from both sides, if in doubt."""
         counted = {frozenset((edge.source, edge.target)) for edge in proposal.edges}
         sides = sorted(map(self.members, (proposal.moving, proposal.fixed)), key=len)
         inside, seen = 0.0, float(_IN_VIEW)
@@ -142,7 +141,7 @@ class Groups:
             for own, other in () if frozenset(pair) in counted else (pair, pair[::-1]):
                 pose = inverse(poses[own]) @ poses[other]
                 before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
-                inside, seen = inside + min(before, behind), seen + in_view
+                inside, seen = inside + (before if own in evidence.sided else min(before, behind)), seen + in_view
         return inside / seen
 
 

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import splu, spsolve
 from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, Scan, inverse, make_pose
+from desc3d.geometry.free_space import count_violations
 from desc3d.geometry.overlap import count_hovering, information_matrix, overlapping, probes
 from desc3d.geometry.poses import adjoint
 
@@ -26,6 +27,7 @@ class Edge:
 
     For a small rotation and translation v of the target's frame, `v @ spread @ v` is the mean squared distance that
     those points move, and `v @ information @ v` the same along their normals. `hovering` is as `count_hovering` gives.
+    `violations` is (2, 3), as `count_violations` gives, in the source's range image and in the target's.
     After the last refinement, `covariance` is that of v.
     """
 
@@ -37,6 +39,7 @@ class Edge:
     spread: Points
     information: Points
     hovering: tuple[int, int]
+    violations: Points
     covariance: Points | None = None
 
     @classmethod
@@ -48,7 +51,10 @@ class Edge:
         values, vectors = np.linalg.eigh(information_matrix(positions, own, other) / count)
         information = vectors * values.clip(0) @ vectors.T + _REGULARISATION * spread
         overlap = min(len(positions) / probes(*pair), 1)
-        return cls(source, target, pose, len(positions), overlap, spread, information, count_hovering(*pair, pose))
+        violations = np.r_[count_violations(*pair[::-1], inverse(pose)[None]), count_violations(*pair, pose[None])]
+        return cls(
+            source, target, pose, len(positions), overlap, spread, information, count_hovering(*pair, pose), violations
+        )
 
 
 def residuals(edges: Sequence[Edge], poses: Points) -> Points:

@@ -122,6 +122,16 @@ def test_the_pose_is_refined_below_the_noise(noise):
     )
 
 
+@pytest.mark.parametrize("members", [5, 12])
+def test_the_ring_is_convolved_alike_by_frequency(members):
+    spec = {"stages": [{"cylinder": {"azimuths": members}}, {"circular": {"width": 8, "size": 8}}]}
+    encoder = desc3d.compose(spec).stages["circular_0"]
+    ring = torch.randn(7, *encoder.given.shape, generator=torch.Generator().manual_seed(0))
+    direct = encoder(ring)
+    with torch.no_grad():
+        torch.testing.assert_close(encoder(ring), direct, atol=1e-5, rtol=1e-4)
+
+
 def test_compatibility():
     rng = np.random.default_rng(0)
     a, b, m, n = rng.normal(size=(4, 300, 3))

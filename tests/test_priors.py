@@ -211,6 +211,14 @@ def test_a_file_of_two_columns_is_a_2d_scan(tmp_path, name, style):
     assert np.array_equal(desc3d.read(tmp_path / name).points, np.pad(points, ((0, 0), (0, 1))))
 
 
+def test_2d_scans_take_a_guess_and_a_scale():
+    source, target = floor_plan(np.array([1.5, 1])), floor_plan(np.array([4, 2]), 500)
+    guided = desc3d.register(source, target, initial=pose_of((0, 0, 8), (0.2, 0.2, 0)))
+    scaled = desc3d.register(1000 * source, target, scale=True)
+    assert guided.success and abs(guided.transform - np.eye(4)).max() < 0.01
+    assert scaled.success and scaled.scale == pytest.approx(0.001, rel=0.003)
+
+
 def test_angles_and_ranges_are_not_taken_for_coordinates(tmp_path):
     np.savetxt(tmp_path / "polar.txt", np.c_[np.linspace(-2, 2, 100), np.random.default_rng(0).uniform(1, 5, 100)])
     with pytest.raises(InputError, match="sorted, as angles"):

@@ -24,7 +24,7 @@ class Found(ScanFile):
     """A file that was not named, but lay in a folder."""
 
     def read(self) -> Cloud | None:
-        """None for notes, and for the poses and merged clouds of an earlier run."""
+        """None for notes and tables of two columns, and for the poses and merged clouds of an earlier run."""
         is_txt = self.path.suffix.lower() == ".txt"
         if is_txt and _holds_poses(self.path):
             return None
@@ -34,7 +34,8 @@ class Found(ScanFile):
             if is_txt and isinstance(error.__cause__, NotAScanError):
                 return None
             raise
-        return None if SCAN in cloud.fields else cloud
+        has_two_columns = is_txt and len(cloud) and not cloud.points[:, 2].any()
+        return None if SCAN in cloud.fields or has_two_columns else cloud
 
 
 @dataclass(frozen=True)

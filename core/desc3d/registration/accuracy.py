@@ -16,6 +16,7 @@ _PROBES = 1000
 _DENSE = 3
 # In point spacings, how far from a probe the target's points are gathered.
 _GATHERED = 4
+_MOST_CONDITION = 1e13
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,12 @@ def expected_error(points: Points, covariance: Points) -> float:
     return math.sqrt(max(np.trace(own[3:6, 3:6]) + turned, 0))
 
 
+def conditioned(covariance: Points) -> Points:
+    """With its smallest variances raised until it can be inverted, which that of a line or a point cannot."""
+    variances, axes = np.linalg.eigh(covariance)
+    return np.asarray(axes * variances.clip(variances[-1] / _MOST_CONDITION) @ axes.T)
+
+
 def _about(centre: Points, covariance: Points) -> Points:
     """(7, 7), with rotation and scale about the centre."""
     shift = np.eye(7)
@@ -64,9 +71,9 @@ def uncertainty_of(source: Scan, target: Scan, pose: Points, covariance: Points,
     """From an `Estimate`'s covariance. The pose's linear part is a rotation times `scale`."""
     points = move(coarse_surface(source).points[::4], pose)
     centre = points.mean(0)
-    own = _about(centre, covariance)
+    own = conditioned(_about(centre, covariance)[:6, :6])
     lengths = np.repeat([1, target.radius], 3)
-    centred = own[:6, :6] * np.outer(lengths, lengths)
+    centred = own * np.outer(lengths, lengths)
     # From there to the source's origin and axes. Far from the origin, inverting the result would lose its digits.
     frame = np.eye(4)
     frame[:3, :3], frame[:3, 3] = (

@@ -189,9 +189,9 @@ def _scale_reason(factor: float) -> str:
             if abs(math.log(factor / exact)) < _LEAST_SCALING:
                 return (
                     f"the scans differ in scale, as if the source's units were {ours} and the target's {theirs};"
-                    f" they align once the source's coordinates are multiplied by {exact:.6g}, or with --scale"
+                    f" they align with --scale, or once the source's coordinates are multiplied by {exact:.6g}"
                 )
     return (
-        f"the scans differ in scale; they align once the source's coordinates are multiplied by {factor:.4g},"
-        " or with --scale"
+        "the scans differ in scale; they align with --scale, or once the source's coordinates are multiplied by"
+        f" {factor:.4g}"
     )

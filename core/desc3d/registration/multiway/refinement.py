@@ -14,6 +14,7 @@ from desc3d.geometry.covisibility import covisible, opposed_share
 from desc3d.geometry.overlap import count_overlapping, split_motions
 from desc3d.interfaces import SUCCESS, Refiner
 from desc3d.progress import map_with_progress
+from desc3d.registration.accuracy import conditioned
 from desc3d.registration.multiway.groups import AGREE, Groups
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 
@@ -97,6 +98,5 @@ def _as_it_is(groups: Groups, edge: Edge) -> Edge:
 def _covariance(fit: Fit, constrained: Motions, free: Motions) -> Points:
     """(6, 6). Along free motions, an edge only keeps its scans from drifting apart."""
     floor = constrained.joined(free).at_origin(_LEAST_DEVIATION**2 * np.eye(6))
-    return (constrained.at_origin(fit.covariance(constrained)) + free.at_origin(KEPT**2 * np.eye(len(free))) + floor)[
-        :6, :6
-    ]
+    covariance = constrained.at_origin(fit.covariance(constrained)) + free.at_origin(KEPT**2 * np.eye(len(free)))
+    return conditioned((covariance + floor)[:6, :6])

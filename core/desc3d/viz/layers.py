@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class Layer:
     gaps: Points
     scaling: Points  # (4, 4), from its file's coordinates to the result's unit
 
-    @property
+    @cached_property
     def width(self) -> float:
         return 2 * float(np.quantile(np.linalg.norm(self.points - self.centre, axis=1), 0.95)) or 1.0
 
@@ -42,24 +43,22 @@ class Layer:
     def overlap(self) -> float:
         return float(np.isfinite(self.gaps).mean())
 
-    @property
-    def residual(self) -> float | None:
-        return float(np.nanmedian(self.gaps)) if np.isfinite(self.gaps).any() else None
-
 
 def pair_layers(result: Registration, source: Any, target: Any) -> dict[int, Layer]:
     clouds = {0: _cloud(source, "the source"), 1: _cloud(target, "the target")}
     # Under a similarity, the source is shown at the target's scale throughout.
     clouds[0] = replace(scaled(clouds[0], result.scale), header=clouds[0].header)
     pose, radius = result.transform @ np.diag([1 / result.scale] * 3 + [1]), result.radius or pick_radius([clouds[1]])
-    layers = _shown(clouds, 1, radius, {0: pose, 1: np.eye(4)}, [(0, 1)])
+    if result.success or result.matched is not None:
+        layers = _shown(clouds, 1, radius, {0: pose, 1: np.eye(4)}, [(0, 1)])
+    else:
+        layers = _shown(clouds, 1, radius, {}, [])
     return layers | {0: replace(layers[0], scaling=layers[0].scaling @ np.diag([result.scale] * 3 + [1]))}
 
 
 def multiway_layers(result: Assembly) -> dict[int, Layer]:
-    read = {number: own for number, own in enumerate(result.scans) if own.group is not None}
-    clouds = {number: _cloud(result.given[number], own.name) for number, own in read.items()}
-    poses = {number: own.transform for number, own in read.items() if own.transform is not None}
+    clouds = {number: _cloud(cloud, result.scans[number].name) for number, cloud in result.clouds()}
+    poses = {number: pose for number, pose in enumerate(result.transforms) if pose is not None}
     pairs = [(own.source, own.target) for own in result.connections if own.used and own.source in poses]
     return _shown(clouds, result.reference, result.radius, poses, pairs)
 
@@ -105,4 +104,6 @@ def principal_axes(points: Points) -> Points:
     offsets = offsets[lengths <= np.quantile(lengths, 0.98)]
     towards, _, right = np.linalg.eigh(offsets.T @ offsets)[1].T
     towards = towards * (-1 if np.mean((offsets @ towards) ** 3) < 0 else 1)  # from the hollow side of a room
+    if np.ptp(offsets[:, 2]) <= 1e-9 * lengths.max():  # from below, a 2D scan would look mirrored
+        right, towards = (right, np.array([0, 0, 1.0])) if abs(right[2]) < 0.5 else np.eye(3)[::2]
     return np.stack([right, np.cross(towards, right), towards])

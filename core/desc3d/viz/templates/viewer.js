@@ -1,4 +1,5 @@
-// A scan's points are about its own centre, in scan widths. Poses are 3x4 and the camera is 3x3, both row by row.
+// A scan's points are about its own centre, in scan widths. Poses are 3x4, row by row.
+const MOST_PIXELS = 800;
 const decode = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const scans = data.scans.map((scan) => ({
   ...scan, points: new Float32Array(decode(scan.points).buffer), gaps: decode(scan.gaps), shown: true,
@@ -22,37 +23,52 @@ class View {
   constructor(id, poseOf, camera, byGap = false) {
     Object.assign(this, { canvas: document.getElementById(id), poseOf, camera, byGap });
     camera.views.push(this);
-    const probes = scans.filter(poseOf).flatMap((scan) => Array.from(
-      { length: Math.min(300, scan.gaps.length) }, (_, i) => place(poseOf(scan), ...scan.points.subarray(3 * i, 3 * i + 3)),
-    ));
+  }
+
+  // Fits the view to these scans, without their stray points.
+  frame(chosen) {
+    const present = chosen.filter(this.poseOf);
+    const probes = (present.length ? present : scans.filter(this.poseOf)).flatMap((scan) => Array
+      .from({ length: Math.min(300, scan.gaps.length) }, (_, i) => scan.points.subarray(3 * i, 3 * i + 3))
+      .filter((point) => Math.hypot(...point) <= scan.width)
+      .map((point) => place(this.poseOf(scan), ...point)));
     const axes = [0, 3, 6].map((row) => data.axes.slice(row, row + 3));
     const spans = axes.map((axis) => {
       const along = probes.map((p) => axis[0] * p[0] + axis[1] * p[1] + axis[2] * p[2]).sort((a, b) => a - b);
-      return [0.005, 0.995].map((share) => along[Math.floor(share * along.length)] ?? 0);
+      return [0.002, 0.998].map((share) => along[Math.floor(share * along.length)] ?? 0);
     });
     this.centre = [0, 1, 2].map((k) => axes.reduce((sum, axis, i) => sum + (axis[k] * (spans[i][0] + spans[i][1])) / 2, 0));
     this.width = 1.15 * Math.max(spans[0][1] - spans[0][0], ((spans[1][1] - spans[1][0]) * 4) / 3) || 1;
-    this.canvas.onpointerdown = (event) => this.canvas.setPointerCapture(event.pointerId);
-    this.canvas.onpointermove = (event) => event.buttons && camera.drag(event, this.canvas.clientWidth);
-    this.canvas.onwheel = (event) => { event.preventDefault(); camera.magnify(Math.exp(-Math.sign(event.deltaY) * 0.15)); };
-    this.canvas.ondblclick = () => camera.reset();
   }
 
   // From a scan's own coordinates to a pixel's column and row, and its depth in pixels.
   toPixels(scan) {
-    const { turn, pan, zoom } = this.camera, { width, height } = this.canvas, pose = this.poseOf(scan);
+    const { turn, shift, zoom } = this.camera, { width, height } = this.canvas, pose = this.poseOf(scan);
     return [0, 1, 2].flatMap((row) => [0, 1, 2, 3].map((column) => {
       const turned = [0, 1, 2].reduce((sum, k) => sum + turn[3 * row + k] * (pose[4 * k + column] - (column === 3 ? this.centre[k] : 0)), 0);
-      const shift = column === 3 ? [width / 2 + pan[0] * width, height / 2 + pan[1] * width, 0][row] : 0;
-      return ((row ? -1 : 1) * turned * zoom * width) / this.width + shift;
+      return (turned * zoom * width) / this.width + (column === 3 ? shift[row] * width + [width / 2, height / 2, 0][row] : 0);
     }));
   }
 
-  draw() {
-    const width = (this.canvas.width = this.canvas.clientWidth), height = (this.canvas.height = this.canvas.clientHeight);
+  // A place on the screen, with the depth of the nearest point that is drawn.
+  pick([right, down]) {
+    this.camera.flush();
+    const { width, height } = this.canvas, column = (right + 0.5) * width, row = down * width + height / 2;
+    let least = Infinity, away = this.camera.shift[2];
+    this.depths.forEach((depth, at) => {
+      if (depth === Infinity) return;
+      const distance = ((at % width) - column) ** 2 + (Math.floor(at / width) - row) ** 2;
+      if (distance < least) [least, away] = [distance, depth / width];
+    });
+    return [right, down, away];
+  }
+
+  draw(width = Math.min(Math.round(this.canvas.clientWidth * devicePixelRatio), MOST_PIXELS)) {
     if (!width) return;
+    const height = Math.round(0.75 * width);
+    Object.assign(this.canvas, { width, height });
     const context = this.canvas.getContext("2d"), image = context.createImageData(width, height), pixels = image.data;
-    const depths = new Float32Array(width * height).fill(Infinity);
+    const depths = (this.depths = new Float32Array(width * height).fill(Infinity));
     const visible = scans.filter((scan) => scan.shown && this.poseOf(scan));
     const spacing = 0.8 / Math.sqrt(Math.max(...visible.map((scan) => scan.gaps.length), 1));
     const size = Math.max(2, Math.min(7, Math.round((spacing * this.camera.zoom * width) / this.width)));
@@ -63,7 +79,8 @@ class View {
         const column = Math.floor(m[0] * x + m[1] * y + m[2] * z + m[3] - size / 2);
         const row = Math.floor(m[4] * x + m[5] * y + m[6] * z + m[7] - size / 2);
         if (!(column >= 0 && row >= 0 && column + size < width && row + size < height)) continue;
-        const depth = m[8] * x + m[9] * y + m[10] * z + m[11], colour = this.byGap ? gapColours[gaps[i]] : own;
+        // The jitter, far under a pixel, lets scans in exactly one plane mingle.
+        const depth = m[8] * x + m[9] * y + m[10] * z + m[11] + 0.01 * ((0.618 * i) % 1), colour = this.byGap ? gapColours[gaps[i]] : own;
         for (let k = 0; k < size * size; k++) {
           const at = (row + Math.floor(k / size)) * width + column + (k % size);
           if (depth < depths[at]) {
@@ -100,62 +117,4 @@ function shade(pixels, depths, width, step) {
     const light = 1 / (1 + (0.07 * behind) / step);
     for (let k = 0; k < 3; k++) pixels[4 * at + k] *= light;
   }
-}
-
-class Camera {
-  views = [];
-
-  reset() {
-    Object.assign(this, { turn: [...data.axes], pan: [0, 0], zoom: 1 });
-    this.redraw();
-  }
-
-  drag({ movementX, movementY, shiftKey, buttons }, width) {
-    if (shiftKey || buttons > 1) {
-      this.pan = [this.pan[0] + movementX / width, this.pan[1] + movementY / width];
-    } else {
-      for (const [row, angle] of [[0, (4 * movementX) / width], [3, (-4 * movementY) / width]]) {
-        for (let k = 0; k < 3; k++) {
-          const across = this.turn[row + k], towards = this.turn[6 + k];
-          this.turn[row + k] = across * Math.cos(angle) + towards * Math.sin(angle);
-          this.turn[6 + k] = towards * Math.cos(angle) - across * Math.sin(angle);
-        }
-      }
-    }
-    this.redraw();
-  }
-
-  magnify(factor) {
-    this.zoom *= factor;
-    this.pan = this.pan.map((shift) => shift * factor);
-    this.redraw();
-  }
-
-  redraw() {
-    cancelAnimationFrame(this.frame);
-    this.frame = requestAnimationFrame(() => this.views.forEach((view) => view.draw()));
-  }
-}
-
-// The source as aligned, but set beside the target.
-function apart(scan) {
-  const right = data.axes.slice(0, 3);
-  return scan.after.map((value, k) => (k % 4 === 3 ? (scan.number - 0.5) * 1.1 * right[(k - 3) / 4] : value));
-}
-
-const camera = new Camera();
-new View("before", (scan) => scan.before, camera);
-new View("after", (scan) => scan.after, camera);
-new View("residuals", (scan) => scan.after, camera, true);
-if (document.getElementById("matches")) new View("matches", apart, camera);
-camera.reset();
-window.onresize = () => camera.redraw();
-
-for (const mark of document.querySelectorAll("[data-swatch]")) mark.style.color = `rgb(${scanColour(+mark.dataset.swatch)})`;
-for (const bar of document.querySelectorAll("[data-gap]")) bar.style.fill = `rgb(${gapColours[+bar.dataset.gap]})`;
-for (const box of document.querySelectorAll("[data-scan]")) {
-  box.onchange = () => {
-    scans.find((scan) => scan.number === +box.dataset.scan).shown = box.checked;
-    camera.redraw();
-  };
 }

@@ -75,11 +75,11 @@ def winner(fits: list[ColourFit], source: Scan) -> ColourFit | None:
     return fits[0] if len(rows) == 1 or unexplained[1] > _LEAD * unexplained[0] else None
 
 
-def compared(problem: Problem, channel: Attribute, poses: list[Points]) -> list[ColourFit]:
+def compared_at(problem: Problem, channel: Attribute, poses: list[Points]) -> list[ColourFit]:
     return [ColourFit(pose, compare(problem.source, problem.target, channel, _MIDDLE, pose)) for pose in poses]
 
 
-def slid(problem: Problem, channel: Attribute, pose: Points) -> Iterator[list[ColourFit]]:
+def colour_candidates(problem: Problem, channel: Attribute, pose: Points) -> Iterator[list[ColourFit]]:
     """Poses whose brightness may agree: from a degenerate one if there is a guess, and then from a wider search."""
     source, target, prior = problem.source, problem.target, problem.prior
 

@@ -9,7 +9,7 @@ from desc3d.geometry.free_space import count_violations
 from desc3d.geometry.overlap import free_motions, hovering_share, weak_motions
 from desc3d.geometry.photometric import has_brightness, shared_channel
 from desc3d.interfaces import SAME_POSE, Problem, Refiner, Status
-from desc3d.registration.colour import colour_fit, compared, slid, winner
+from desc3d.registration.colour import colour_candidates, colour_fit, compared_at, winner
 from desc3d.registration.estimate import Estimate
 
 # Surfaces that are free to slide must at least meet: on this share of one scan, with few points hovering beside them.
@@ -36,7 +36,7 @@ def disambiguated(estimate: Estimate, refiner: Refiner, threshold: float) -> Est
         if chosen is not None:
             return estimate.aligned(chosen, min(sum(confidences), 1.0))
     start = held_by_guess(problem, estimate.pose, _free(problem, estimate.pose))
-    for fits in slid(problem, channel, start) if channel and len(weak_motions(*scans, start)) else ():
+    for fits in colour_candidates(problem, channel, start) if channel and len(weak_motions(*scans, start)) else ():
         if channel and (best := winner([fit for fit in fits if _meets(problem, fit.pose)], problem.source)):
             weak = weak_motions(problem.source, problem.target, best.pose)
             best = colour_fit(problem.source, problem.target, channel, best.pose, weak)
@@ -64,7 +64,7 @@ def _free(problem: Problem, pose: Points) -> Motions:
 
 
 def _chosen(problem: Problem, channel: Attribute | None, poses: list[Points]) -> Points | None:
-    if channel and (best := winner(compared(problem, channel, poses), problem.source)):
+    if channel and (best := winner(compared_at(problem, channel, poses), problem.source)):
         return best.pose
     if (guess := problem.prior.guess) is None or guess.stated or len(poses) < 2:
         return None

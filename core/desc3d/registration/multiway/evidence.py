@@ -43,7 +43,7 @@ class Evidence:
             seen[edge.target].append(edge.violations[1])
         sums = {scan: np.sum(counts, 0) for scan, counts in seen.items()}
         # A flat scan's sensor may have been put behind it. Partners that lie only behind it rule that out.
-        self.sided = {
+        self.trusted_free_space = {
             scan for scan, (before, behind, in_view) in sums.items() if before < min(behind / 3, _CLEAR * in_view)
         }
         successes = [confidence >= threshold for edge, confidence in confidences.items() if _is_consecutive(edge)]

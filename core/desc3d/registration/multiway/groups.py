@@ -141,7 +141,10 @@ class Groups:
             for own, other in () if frozenset(pair) in counted else (pair, pair[::-1]):
                 pose = inverse(poses[own]) @ poses[other]
                 before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
-                inside, seen = inside + (before if own in evidence.sided else min(before, behind)), seen + in_view
+                inside, seen = (
+                    inside + (before if own in evidence.trusted_free_space else min(before, behind)),
+                    seen + in_view,
+                )
         return inside / seen
 
 

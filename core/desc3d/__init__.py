@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from desc3d.pipelines import Pipeline, compose
     from desc3d.registration import Registration, register
     from desc3d.registration.deviation import deviations
+    from desc3d.registration.instances import find
+    from desc3d.registration.maps import Map
     from desc3d.registration.multiway import Assembly, register_many
     from desc3d.registration.pose_files import write_poses
     from desc3d.training import batches, train
@@ -41,6 +43,8 @@ _HOMES = {
     "draw": "viz.drawing",
     "evaluate": "evaluation",
     "evaluate_keypoints": "evaluation",
+    "find": "registration.instances",
+    "Map": "registration.maps",
     "match": "features",
     "read": "files",
     "write": "files",
@@ -58,6 +62,7 @@ __all__ = [
     "InputError",
     "Keypoints",
     "LossWarning",
+    "Map",
     "Pipeline",
     "Registration",
     "batches",
@@ -69,6 +74,7 @@ __all__ = [
     "draw",
     "evaluate",
     "evaluate_keypoints",
+    "find",
     "match",
     "read",
     "register",

@@ -211,7 +211,7 @@ def _unused(name: str, taken: Iterable[str]) -> str:
 
 def _inputs(scans: Sequence[Path], outputs: Sequence[Path]) -> list[Path]:
     """The files, without those outputs that an earlier run left among them."""
-    from desc3d.registration.multiway.listing import Found, listed
+    from desc3d.registration.listing import Found, listed
 
     again = {path.resolve() for path in outputs}
     files = (

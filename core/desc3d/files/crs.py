@@ -65,6 +65,12 @@ def as_wkt(crs: Records) -> str | None:
     return f'COMPD_CS["{system.name} + height",{_dumped(system)},{heights}]'
 
 
+def same_system(one: Records, other: Records) -> bool:
+    """However each is spelled."""
+    systems = [_parsed(as_wkt(crs) or "") for crs in (one, other)]
+    return one == other or (None not in systems and bool(systems[0].equals(systems[1], ignore_axis_order=True)))
+
+
 def _dumped(system: Any) -> str:
     """As WKT 1, which LAS asks for, if that can express it."""
     with suppress(RuntimeError):

@@ -16,7 +16,9 @@ from desc3d.geometry.free_space import (
 from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
 from desc3d.geometry.motions import Motions
-from desc3d.geometry.neighbours import Neighbours
+from desc3d.geometry.model_views import count_in_view, is_supported
+from desc3d.geometry.neighbours import Grid, Neighbours
+from desc3d.geometry.oriented import SceneSurface, diameter_of, model_surface, scene_surface
 from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, hovers, is_above, overlap_of
 from desc3d.geometry.poses import (
     distinct_poses,
@@ -29,6 +31,7 @@ from desc3d.geometry.poses import (
     poses_from_moments,
     random_rotation,
     scale_of,
+    surface_errors,
 )
 from desc3d.geometry.residuals import Fit, Residuals, surface_residuals
 from desc3d.geometry.scan import Patches, Scan
@@ -41,6 +44,7 @@ from desc3d.geometry.vectors import (
     Vector,
     add,
     add_products,
+    azimuth_of,
     central_moments,
     cross,
     dot,
@@ -57,6 +61,14 @@ from desc3d.geometry.vectors import (
 from desc3d.geometry.voxels import count_voxels, pair_radius, pick_radius, representatives, voxel_centroids, voxel_for
 
 __all__ = [
+    "count_in_view",
+    "is_supported",
+    "Grid",
+    "SceneSurface",
+    "diameter_of",
+    "model_surface",
+    "scene_surface",
+    "surface_errors",
     "COARSE_VOXEL",
     "NO_RANGE_IMAGE",
     "SYMMETRIC",
@@ -78,6 +90,7 @@ __all__ = [
     "Vector",
     "add",
     "add_products",
+    "azimuth_of",
     "central_moments",
     "clearance",
     "coarse_icp",

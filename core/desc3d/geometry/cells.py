@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from desc3d.compute import kernel
-from desc3d.geometry.arrays import Indices, Points
+from desc3d.geometry.arrays import Indices, Mask, Points
 
 _HALF_RANGE = 2**20
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -55,6 +55,14 @@ def number_cells(keys: Indices, expected: int) -> tuple[Indices, Indices, int]:
         if done == len(keys):
             return numbers, table, count
         table = grown(table)
+
+
+@kernel
+def are_listed(table: Indices, keys: Indices) -> Mask:
+    listed = np.empty(len(keys), np.bool_)
+    for i in range(len(keys)):
+        listed[i] = table[slot_of(table, keys[i]), 1] >= 0
+    return listed
 
 
 @kernel

@@ -13,13 +13,16 @@ from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import coarse_surface, curvature_weighted
 from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest
-from desc3d.geometry.vectors import add, cross, dot, row_of, scaled, transformed
+from desc3d.geometry.vectors import Vector, add, cross, dot, rotated, row_of, scaled, transformed
 
 # Residuals this many times the typical one weigh a quarter.
 _KERNEL_WIDTH = 4.0
 # Between coarse surfaces, voxelising alone leaves this residual.
 _COARSE_RESIDUAL = 0.02
 _WIDE_VOXEL, _WIDE_RADIUS = 0.35, 0.9
+# Oriented normals are paired only if their cosine is at least this.
+_COMPATIBLE = 0.6
+_NO_NORMALS = np.empty((0, 3))
 
 
 @dataclass(frozen=True)
@@ -85,21 +88,24 @@ def point_to_plane_icp(
     damping: float,
     least_residual: float,
     scaling: bool = False,
+    normals: Points = _NO_NORMALS,
 ) -> Refinement:
     """Move `sample` of the (N, 3) points that are near the surface onto it, from each of the (H, 4, 4) poses.
 
     The robust kernel narrows with the residual, down to `least_residual`. A pose stops once its step is shorter than
     `least_step`. `damping` holds back the motions whose Hessian eigenvalue is smaller than it. With `scaling`, the
-    poses are similarities, whose scale is fitted too.
+    poses are similarities, whose scale is fitted too. With the points' oriented (N, 3) `normals`, and a surface whose
+    own are oriented too, only those that face the same way are paired.
     """
     poses, count = np.array(poses, np.float64, order="C"), len(poses)
     rows, frames = np.full((count, sample), -1, np.int64), np.zeros((count, 4))
-    launch(_near_rows, count, points, surface, poses, rows, frames, grain=2)
+    launch(_near_rows, count, points, normals, surface, poses, rows, frames, grain=2)
     residuals, hessians = np.full(count, surface.radius / 2 / _KERNEL_WIDTH), np.zeros((count, 6, 6))
     moving, size = np.arange(count), 7 if scaling else 6
     for _ in range(iterations):
         sums = np.zeros((len(moving), size + 1, size + 1))
-        launch(_normal_equations, len(moving), moving, points, surface, poses, rows, frames, residuals, sums, grain=2)
+        state = poses, rows, frames, residuals, sums
+        launch(_normal_equations, len(moving), moving, points, normals, surface, *state, grain=2)
         hessians[moving], before = sums[:, :6, :6], residuals[moving]
         residuals[moving] = np.clip(np.sqrt(sums[:, size, size]), np.maximum(before / 3, least_residual), before)
         if math.isinf(damping):
@@ -126,8 +132,13 @@ def golden_stride(count: int) -> int:
 
 
 @kernel
+def _agree(pose: Points, own: Vector, other: Vector) -> bool:
+    return dot(rotated(pose, own), other) > _COMPATIBLE
+
+
+@kernel
 def _near_rows(
-    first: int, last: int, points: Points, surface: Surface, poses: Points, rows: Indices, frames: Points
+    first: int, last: int, points: Points, normals: Points, surface: Surface, poses: Points, rows: Indices, frames: Points
 ) -> None:
     """For each pose, points that land near the surface, and their centroid and extent there.
 
@@ -139,7 +150,10 @@ def _near_rows(
         for step in range(count):
             i = step * golden % count
             position = transformed(pose, row_of(points, i))
-            if nearest(surface, position, surface.radius) >= 0:
+            partner = nearest(surface, position, surface.radius)
+            if partner >= 0 and len(normals):
+                partner = partner if _agree(pose, row_of(normals, i), row_of(surface.normals, partner)) else -1
+            if partner >= 0:
                 rows[h, found], sums, squares = i, add(sums, position, 1.0), squares + dot(position, position)
                 found += 1
                 if found == rows.shape[1]:
@@ -155,6 +169,7 @@ def _normal_equations(
     last: int,
     moving: Indices,
     points: Points,
+    normals: Points,
     surface: Surface,
     poses: Points,
     rows: Indices,
@@ -177,6 +192,8 @@ def _normal_equations(
             if surface.variation[partner] < 0:
                 fit_normal(surface, partner)
             normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), position, -1.0)
+            if len(normals) and not _agree(pose, row_of(normals, i), normal):
+                continue
             residual = dot(offset, normal)
             # Beyond a scan's rim the partner lies to one side, and its plane says little.
             root = (1 - dot(offset, offset) / surface.radius**2) / (

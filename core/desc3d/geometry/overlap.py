@@ -28,7 +28,7 @@ def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
 
 def distances_to(target: Scan, points: Points, pose: Points) -> Points:
     """(N,): how far the pose puts each point off the target's surface. NaN if it does not lie on the target."""
-    return _gaps(points, fine_surface(target), pose, _ON_SURFACE)
+    return surface_gaps(points, fine_surface(target), pose, _ON_SURFACE)
 
 
 def overlapping(source: Scan, target: Scan, pose: Points) -> tuple[Points, Points, Points]:
@@ -160,7 +160,8 @@ def _overlapping(ours: Surface, theirs: Surface, pose: Points) -> Indices:
 
 
 @kernel
-def _gaps(points: Points, surface: Surface, pose: Points, radius: float) -> Points:
+def surface_gaps(points: Points, surface: Surface, pose: Points, radius: float) -> Points:
+    """(N,): how far the pose puts each point off a surface, or NaN if it has no point within the radius."""
     gaps = np.full(len(points), np.nan)
     for i in range(len(points)):
         position = transformed(pose, row_of(points, i))

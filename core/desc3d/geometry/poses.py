@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from desc3d.compute import kernel, launch
 from desc3d.errors import InputError
@@ -80,6 +81,19 @@ def pose_error(estimate: Points, truth: Points, at: Points) -> tuple[float, floa
     cosine = (np.trace(estimate[:3, :3].T @ truth[:3, :3]) - 1) / 2
     distance = np.linalg.norm(move(at, estimate) - move(at, truth))
     return float(np.degrees(np.arccos(np.clip(cosine, -1, 1)))), float(distance)
+
+
+def surface_errors(points: Points, poses: Points, truths: Points) -> Points:
+    """(H, T): the mean distance from a model's (N, 3) points under each pose to the nearest under each true pose.
+
+    This is ADD-S, which a symmetry leaves at about 0. It is infinite for poses that are nowhere near each other.
+    """
+    probes, tree, centre = points[:: len(points) // 300 + 1], KDTree(points), np.append(points.mean(0), 1)
+    apart = np.linalg.norm((poses @ centre)[:, None] - truths @ centre, axis=2)
+    errors = np.full(apart.shape, np.inf)
+    for h, t in np.argwhere(apart < np.linalg.norm(points.std(0))):
+        errors[h, t] = tree.query(move(probes, np.linalg.inv(truths[t]) @ poses[h]))[0].mean()
+    return errors
 
 
 def distinct_poses(poses: Points, points: Points, distance: float) -> Indices:

@@ -79,6 +79,23 @@ def nearest(surface: Surface, place: Vector, radius: float) -> int:
 
 
 @kernel
+def rows_within(surface: Surface, place: Vector, radius: float, rows: Indices) -> int:
+    """Fill in as many as fit of the rows within `radius`, which is at most the surface's own, and return their count."""
+    key, steps, gaps = block_of(place, surface.cell)
+    points, table, firsts, count = surface.points, surface.table, surface.firsts, 0
+    for corner in range(8):
+        i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
+        if i * gaps[0] + j * gaps[1] + k * gaps[2] < radius * radius:
+            cell = table[slot_of(table, key + i * steps[0] + j * steps[1] + k * steps[2]), 1]
+            if cell >= 0:
+                for row in range(np.uint64(firsts[cell]), np.uint64(firsts[cell + 1])):
+                    x, y, z = points[row, 0] - place[0], points[row, 1] - place[1], points[row, 2] - place[2]
+                    rows[np.uint64(count)] = row
+                    count += (x * x + y * y + z * z < radius * radius) & (count < len(rows) - 1)
+    return count
+
+
+@kernel
 def fit_normal(surface: Surface, own: int) -> None:
     columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.radius**2
     key, steps, gaps = block_of(row_of(surface.points, own), surface.cell)

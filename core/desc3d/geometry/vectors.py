@@ -4,6 +4,9 @@ A vector is a tuple (x, y, z) and a matrix a tuple (xx, xy, xz, yy, yz, zz), so 
 """
 
 import math
+from typing import Any
+
+import numpy as np
 
 from desc3d.compute import kernel, lane_sum
 from desc3d.geometry.arrays import Floats, Points
@@ -120,3 +123,12 @@ def write_frame(frame: Floats, z: Vector, towards: Vector) -> None:
     y = cross(z, x)
     for row in range(3):
         frame[row, 0], frame[row, 1], frame[row, 2] = x[row], y[row], z[row]
+
+
+@kernel
+def azimuth_of(y: Any, x: Any) -> Any:
+    """The angle of (x, y) as a share of a turn in [0, 1], to 0.3 degrees. The library's atan2 does not vectorise."""
+    t = (abs(y) - abs(x)) / (abs(y) + abs(x) + np.float32(1e-20))
+    angle = np.float32(0.125) + t * (np.float32(0.125) + np.float32(0.0435) * (np.float32(1) - abs(t)))
+    angle = np.float32(0.5) - angle if x < 0 else angle
+    return np.float32(1) - angle if y < 0 else angle

@@ -14,13 +14,17 @@ from desc3d.interfaces.component import Component
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """Two scans of a scene. `pose` moves `source` into `target`'s frame. `information` is 3DMatch's (6, 6)."""
+    """Two scans of a scene. `pose` moves `source` into `target`'s frame. `information` is 3DMatch's (6, 6).
+
+    If the source is `symmetric`, any pose that puts its surface in the same place is as right.
+    """
 
     target: int
     source: int
     pose: Points
     information: Points | None = None
     overlap: float | None = None
+    symmetric: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Scene:
 
     `keypoints` holds, for the scans that have one, a text file of the rows that a benchmark describes.
     `labels` holds, for labelled shapes, the rows that people marked as keypoints.
+    `models` are the numbers of the scans that are objects to find in the others. Each instance of one is a pair.
     """
 
     name: str
@@ -36,6 +41,7 @@ class Scene:
     pairs: Sequence[Pair] = ()
     keypoints: Mapping[int, Path] = field(default_factory=dict)
     labels: Mapping[int, Indices] = field(default_factory=dict)
+    models: Sequence[int] = ()
 
     def cloud(self, number: int) -> Cloud:
         scan = self.scans[number]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import nn
 
-from desc3d.geometry import Points, Refinement
+from desc3d.geometry import Points, Refinement, Scan
 from desc3d.interfaces.component import Component
 from desc3d.interfaces.problem import SUCCESS, Problem, Verification
 
@@ -25,6 +25,8 @@ class Verifier(Component):
     reads_descriptors: ClassVar[bool] = False
     # The confidence from which a pose is a success.
     threshold: float = SUCCESS
+    # And from which `verify_instances` makes it an instance.
+    instance_threshold: float = SUCCESS
 
     def __init__(self, config: Any) -> None:
         super().__init__()
@@ -34,6 +36,15 @@ class Verifier(Component):
     def verifies_geometry(self) -> bool:
         """Whether it can judge candidates with no features and no matches. A good guess is then never described."""
         return False
+
+    @property
+    def verifies_instances(self) -> bool:
+        """Whether it has `verify_instances`. Otherwise `find` registers the model near each likely candidate."""
+        return False
+
+    def verify_instances(self, model: Scan, scene: Scan, candidates: Refinement) -> Points:
+        """(H,): for each pose by itself, the probability that the scene holds the model there."""
+        raise NotImplementedError
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         """There is at least one candidate."""
@@ -63,4 +74,11 @@ class LearnedVerifier(Verifier, nn.Module):
         raise NotImplementedError
 
     def fit(self, samples: list[TrainingSample], seed: int) -> None:
+        raise NotImplementedError
+
+    def sample_instances(self, model: Scan, scene: Scan, candidates: Refinement, truths: Points) -> TrainingSample:
+        """As `sample`, for `verify_instances`. Only a spec that has `train.instance_data` needs it."""
+        raise NotImplementedError
+
+    def fit_instances(self, samples: list[TrainingSample], seed: int) -> None:
         raise NotImplementedError

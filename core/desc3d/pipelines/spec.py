@@ -72,6 +72,9 @@ class Training(Settings):
     verifier_data: list[str] = Field(
         [], max_length=64, description="the generated datasets that those pairs come from, in place of the training's"
     )
+    instance_data: str | None = Field(
+        None, description="the generated dataset of models in scenes on which it learns to verify for `find`"
+    )
     refit_verifier: bool = Field(False, description="whether fine-tuning fits a learned verifier anew")
     validate_every: int = Field(250, ge=1)
     fine_tuning: FineTuning = FineTuning()

@@ -48,7 +48,7 @@ class Alignment:
         for scaling, levels in self._scalings():
             for attempt in self._at_scale(scaling, levels):
                 if best is None or attempt.estimate.confidence >= best.estimate.confidence:
-                    yield _cut_short(attempt)
+                    yield cut_short(attempt)
             best = attempt if best is None or _belief(attempt) > _belief(best) else best
             if _belief(best) >= self.registrar.verifier.threshold:
                 break
@@ -71,14 +71,9 @@ class Alignment:
         prior, given = self.known.prior(source, target, scaling.factor), None
         if self.ends is not None:
             given = Matches.between(source.to_local(scaling.factor * self.ends[:, 0]), target.to_local(self.ends[:, 1]))
-        is_checked = False
-        for estimate in self.registrar.estimates(source, target, given, levels, prior):
-            attempt, is_checked = Attempt(source, target, scaling.factor, estimate), False
-            yield _unchecked(attempt) if has_deadline() else attempt
-            if is_checked := has_deadline() and estimate.status == Status.ALIGNED:
-                yield (attempt := replace(attempt, estimate=diagnosed(self.registrar, source, target, estimate, given)))
-        if not is_checked:
-            yield replace(attempt, estimate=diagnosed(self.registrar, source, target, estimate, given))
+        estimates = self.registrar.estimates(source, target, given, levels, prior)
+        for attempt in checked_attempts(self.registrar, source, target, estimates, given):
+            yield replace(attempt, factor=scaling.factor)
 
     def _scans(self, scaling: Scaling) -> list[Scan]:
         pipeline, is_given = self.registrar.pipeline, self.radius not in (None, "auto")
@@ -91,20 +86,39 @@ class Alignment:
         return downsample(pipeline, source, self.target, self.radius)
 
 
+def checked_attempts(
+    registrar: Registrar,
+    source: Scan,
+    target: Scan,
+    estimates: Iterator[Estimate],
+    given: Matches | None = None,
+    only_successes: bool = False,
+) -> Iterator[Attempt]:
+    """Of a pair's estimates. The last is checked for a mirror image or another scale; under a deadline, any success."""
+    is_checked = False
+    for estimate in estimates:
+        attempt, is_checked = Attempt(source, target, 1.0, estimate), False
+        yield unchecked(attempt) if has_deadline() else attempt
+        if is_checked := has_deadline() and estimate.status == Status.ALIGNED:
+            yield replace(attempt, estimate=diagnosed(registrar, source, target, estimate, given))
+    if not is_checked and (estimate.status == Status.ALIGNED or not only_successes):
+        yield replace(attempt, estimate=diagnosed(registrar, source, target, estimate, given))
+
+
 def _belief(attempt: Attempt) -> float:
     """That the scale is right, whichever of the poses is."""
     estimate = attempt.estimate
     return 1.0 if estimate.status == Status.MIRRORED else estimate.confidence + sum(x for _, x in estimate.alternatives)
 
 
-def _unchecked(attempt: Attempt) -> Attempt:
+def unchecked(attempt: Attempt) -> Attempt:
     if attempt.estimate.status != Status.ALIGNED:
         return attempt
     doubtful = replace(attempt.estimate, confidence=SUCCESS, status=Status.UNCERTAIN, reason=_UNCHECKED)
     return replace(attempt, estimate=doubtful)
 
 
-def _cut_short(attempt: Attempt) -> Attempt:
+def cut_short(attempt: Attempt) -> Attempt:
     """Only a finished search can say that nothing overlaps."""
     estimate = attempt.estimate
     if estimate.status not in (Status.NO_OVERLAP, Status.UNCERTAIN) or estimate.reason == _UNCHECKED:

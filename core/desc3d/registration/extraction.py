@@ -19,7 +19,7 @@ def extract(pipeline: Pipeline, source: Scan, target: Scan, level: Level) -> Fea
     sides = [(source, level.source), (target, level.target)]
 
     def describe(side: tuple[Scan, Points]) -> ScanFeatures:
-        return _features(pipeline, *side, level.scale)
+        return scan_features(pipeline, *side, level.scale)
 
     are_few = max(len(level.source), len(level.target)) <= _FEW
     ours, theirs = parallel_map(describe, sides) if are_few and source is not target else map(describe, sides)
@@ -32,7 +32,9 @@ def feature_pair(pipeline: Pipeline, source: ScanFeatures, target: ScanFeatures)
     return FeaturePair(source, target, pipeline.device, pipeline.kernel_device)
 
 
-def _features(pipeline: Pipeline, scan: Scan, positions: Points, scale: float) -> ScanFeatures:
+def scan_features(pipeline: Pipeline, scan: Scan, positions: Points, scale: float = 1.0) -> ScanFeatures:
+    """At (K, 3) positions. The scan keeps them."""
+
     def describe(scan: Scan) -> ScanFeatures:
         rescaled = scan if scale == 1 else Scan(scan.cloud, scale * scan.radius, pipeline.spec.voxel)
         descriptors, frames, valid = infer_features(pipeline, rescaled, positions / scale)

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -14,10 +16,13 @@ from desc3d.features import DetectorSource
 from desc3d.files import as_cloud, in_unit, unit_scaling, usable
 from desc3d.files.units import common_unit
 from desc3d.geometry import Cloud, Points
+from desc3d.interfaces import Status
 from desc3d.pipelines import Device, Source, composed
 from desc3d.pipelines.arguments import checked_rows
 from desc3d.pipelines.devices import on_best_device
-from desc3d.registration.alignment import Alignment
+from desc3d.registration.alignment import Alignment, Attempt
+from desc3d.registration.maps.localisation import Localisation
+from desc3d.registration.maps.map import Map, is_map
 from desc3d.registration.planar import is_planar
 from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
@@ -27,6 +32,7 @@ from desc3d.threads import own_threads
 _MOST_CORRESPONDENCES = 1_000_000
 # Under a budget: the seconds kept for the end, and the points of a cloud that each second allows.
 _WRAPPING_UP, _POINTS_A_SECOND, _FEWEST_POINTS = 0.015, 300_000, 30_000
+_EMPTY = "the map has no keyframes yet"
 _NO_TIME = "the budget ran out before any pose was found; allow more time"
 
 
@@ -54,7 +60,8 @@ def register(
     Args:
         source: A path, an (N, 3) array or tensor, an Open3D or trimesh object, or a `Cloud`. A 2D laser scan is
             (N, 2), or has one z.
-        target: Likewise.
+        target: Likewise; or a `Map`, or its `.map` file. A map has its own radius and keypoints, and takes no
+            `correspondences` or `scale`.
         pipeline: A preset, shorthand, spec, model file or `Pipeline`.
         radius: The support radius, in the target's unit. By default it is picked from both.
         device: "cpu", "cuda" or the like. By default a GPU is used where it is faster.
@@ -77,6 +84,16 @@ def register(
         result = desc3d.register("source.ply", "target.ply")
         print(result.transform if result.success else result.reason)
     """
+    if is_map(source):
+        raise InputError("A map can only be the target. Give the scan first.")
+    if is_map(target):
+        area = target if isinstance(target, Map) else Map.load(target)
+        others = {"keypoints": keypoints, "detector": detector, "correspondences": correspondences}
+        others |= {"scale": scale or None, "radius": None if radius in ("auto", area.radius) else radius}
+        if given := [name for name, value in others.items() if value is not None]:
+            raise InputError(f"A map is described already, so `{given[0]}` does not apply to it.")
+        registrar = Registrar(composed(pipeline, device).checked(), seed=seed)
+        return _in_map(as_cloud(source, "the source"), area, registrar, (initial, within, up), budget)
     clouds = as_cloud(source, "the source"), as_cloud(target, "the target")
     ends = None if correspondences is None else _positions(correspondences, *clouds)
     model = composed(pipeline, device)
@@ -88,15 +105,37 @@ def register(
     if is_planar(ours) and is_planar(theirs):
         known = known.in_plane()
     ends = None if ends is None else ends * [each.diagonal()[:3] for each in units]
+    last = _last_before(end, Alignment(registrar, ours, theirs, radius, known, ends).attempts())
+    return in_own_units(_result(last, known), clouds[0].header, clouds[1].header, unit)
+
+
+def _in_map(
+    cloud: Cloud, area: Map, registrar: Registrar, priors: tuple[Any, Any, Any], budget: float | None
+) -> Registration:
+    end, contents = _end_of(budget), area.contents_for(registrar.pipeline)
+    unit = common_unit([area.header, cloud.header])
+    known = Known.checked(*priors, False, (unit_scaling(cloud.header, unit), unit_scaling(area.header, unit)))
+    ours = in_unit(usable(_affordable(cloud, budget)), unit)
+    if contents is None:
+        return Registration(np.eye(4), 0.0, 0.0, _EMPTY, status=Status.NO_OVERLAP.value)
+    localisation = Localisation(registrar, ours, contents, known)
+    last = _last_before(end, localisation.attempts())
+    result = replace(_result(last, known), keyframes=localisation.keyframes(last) if last else ())
+    return in_own_units(result, cloud.header, area.header, unit)
+
+
+def _last_before(end: float, attempts: Iterator[Attempt]) -> Attempt | None:
     last = None
     with deadline(end):
-        for last in Alignment(registrar, ours, theirs, radius, known, ends).attempts():  # noqa: B007
+        for last in attempts:  # noqa: B007
             pass
-    if last:
-        result = as_registration(last.source, last.target, last.estimate, last.factor)
-    else:
-        result = Registration(np.eye(4) if known.initial is None else known.initial, 0.0, 0.0, _NO_TIME)
-    return in_own_units(result, clouds[0].header, clouds[1].header, unit)
+    return last
+
+
+def _result(last: Attempt | None, known: Known) -> Registration:
+    if last is None:
+        return Registration(np.eye(4) if known.initial is None else known.initial, 0.0, 0.0, _NO_TIME)
+    return as_registration(last.source, last.target, last.estimate, last.factor)
 
 
 def _end_of(budget: Any) -> float:

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from desc3d.errors import InputError, cause_of
 from desc3d.geometry import Points
@@ -23,6 +24,7 @@ def read_poses(path: str | os.PathLike[str]) -> Points:
     """(N, 4, 4) or (N, 3, 4), from `.npy`, from `.json` as a result or as bare matrices, or from text.
 
     Text has 16 numbers for each, or 12 as in KITTI, apart by spaces or commas. In a `.log`, they follow three more.
+    Rows of 8 are TUM's: a time, a position and a quaternion whose scalar comes last.
     """
     path, suffix = Path(path), Path(path).suffix.lower()
     try:
@@ -50,8 +52,17 @@ def read_poses(path: str | os.PathLike[str]) -> Points:
     return np.asarray(rows.reshape(-1, size, 4))
 
 
+def is_tum(rows: Points) -> bool:
+    """Whether a table is a trajectory in TUM's format."""
+    are_units = rows.shape[1:] == (8,) and np.allclose(np.linalg.norm(rows[:, 4:], axis=1), 1, atol=0.01)
+    return bool(are_units and (np.diff(rows[:, 0]) > 0).all())
+
+
 def _in_text(text: str) -> Points:
     if "\0" in text:
         raise ValueError("it is not UTF-8 text")
-    rows = (line.partition("#")[0].translate(str.maketrans(',;[]"', " " * 5)).split() for line in text.splitlines())
-    return np.array([float(word) for row in rows for word in row])
+    lines = (line.partition("#")[0].translate(str.maketrans(',;[]"', " " * 5)).split() for line in text.splitlines())
+    rows = [[float(word) for word in line] for line in lines if line]
+    if {len(row) for row in rows} == {8} and is_tum(table := np.array(rows)):
+        return np.concatenate([Rotation.from_quat(table[:, 4:]).as_matrix(), table[:, 1:4, None]], 2).ravel()
+    return np.array([number for row in rows for number in row])

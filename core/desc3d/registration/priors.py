@@ -77,10 +77,10 @@ def _numbers(given: Any) -> Points:
     return numbers if np.isfinite(numbers).all() else np.empty(0)
 
 
-def checked_pose(initial: Any, units: tuple[Points, Points], scaling: bool) -> Points:
-    """A matrix, result or file as a (4, 4) similarity in the common unit."""
+def checked_pose(initial: Any, units: tuple[Points, Points], scaling: bool | None, name: str = "The initial pose") -> Points:
+    """A matrix, result or file as a (4, 4) similarity in the common unit. `scaling` is None where it is no option."""
     is_file = isinstance(initial, str | os.PathLike)
-    name = f"The pose in {os.fspath(initial)}" if is_file else "The initial pose"
+    name = f"The pose in {os.fspath(initial)}" if is_file else name
     pose = _numbers(read_pose(initial) if is_file else getattr(initial, "transform", initial))
     if pose.shape not in ((3, 4), (4, 4)):
         raise InputError(f"{name} must be a 4x4 matrix of finite numbers, from source to target.")
@@ -94,9 +94,8 @@ def checked_pose(initial: Any, units: tuple[Points, Points], scaling: bool) -> P
     if not scaling and abs(lengths[1] - 1) > _ROUNDING:
         conversion = units[0][0, 0] / units[1][0, 0]
         wanted = f", and the scans' units call for {conversion:.6g}" * bool(conversion != 1)
-        raise InputError(
-            f"{name} scales by {lengths[1] * conversion:.6g}{wanted}. For a similarity, use --scale or scale=True."
-        )
+        advice = " For a similarity, use --scale or scale=True." * (scaling is not None)
+        raise InputError(f"{name} scales by {lengths[1] * conversion:.6g}{wanted}.{advice}")
     return pose
 
 

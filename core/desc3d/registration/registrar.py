@@ -116,7 +116,7 @@ class Registrar:
             features = self.describe(source, target, self.focus(level, verification, prior))
             matches = prior.filtered(self.match(features, given))
             thorough = number > 0 or features is None or features.fewest > _QUICK_KEYPOINTS
-            problem = self._problem(source, target, prior, rng, matches, features, thorough, verification)
+            problem = self.problem(source, target, prior, rng, matches, features, thorough, verification)
             if candidates := self.refine(problem, self.solve(problem)):
                 verification = self.verify(problem, candidates)
             yield problem, verification
@@ -212,7 +212,7 @@ class Registrar:
         elif self.verifier.verifies_geometry and prior.guess:
             rounds = starts_near(prior.guess, source, target)
         for poses in rounds:
-            problem = self._problem(source, target, prior, seeded(self.seed), _NO_MATCHES, None, prior.planar)
+            problem = self.problem(source, target, prior, thorough=prior.planar)
             candidates = self._screen(problem, poses, converge=True)
             yield problem, self.verify(problem, candidates) if candidates else None
 
@@ -230,22 +230,24 @@ class Registrar:
     def _keypoints(self, scan: Scan) -> Points:
         return scan.points[self.detector.select(scan.points, self.count, 1.0, seeded(self.seed))]
 
-    def _problem(
+    def problem(
         self,
         source: Scan,
         target: Scan,
         prior: Prior,
-        rng: np.random.Generator,
-        matches: Matches,
+        rng: np.random.Generator | None = None,
+        matches: Matches = _NO_MATCHES,
         features: FeaturePair | None = None,
         thorough: bool = False,
         earlier: Verification | None = None,
     ) -> Problem:
+        rng = rng or seeded(self.seed)
+
         def solve(others: Matches) -> Points | None:
             return self.solver.solve(others, TOLERANCE, rng)
 
         def search(others: Matches) -> Refinement:
-            quick = self._problem(source, target, prior, rng, prior.filtered(others))
+            quick = self.problem(source, target, prior, rng, prior.filtered(others))
             return self._screen(quick, self.solver.hypotheses(quick))
 
         most = self.solver.most_hypotheses

@@ -43,6 +43,10 @@ class Registration:
         covariance: (6, 6), of a rotation in radians and then a translation, applied to the source before `transform`.
         information: Its inverse, as GTSAM and Open3D's pose graph take it.
         held: How many degrees of freedom the scans leave free, and the initial pose holds. `reason` then says so.
+            From `find`, how many its visible surface leaves free, such as a can's spin.
+        visible: From `find`: the share of the model's silhouette in which the scene shows it. If the scene had several
+            viewpoints, the share of its surface.
+        keyframes: With a `Map` of keyframes, and success: the numbers of those that the source overlaps, most first.
     """
 
     transform: Points
@@ -63,6 +67,8 @@ class Registration:
     covariance: Points | None = field(default=None, repr=False)
     information: Points | None = field(default=None, repr=False)
     held: int = 0
+    visible: float | None = None
+    keyframes: tuple[int, ...] = ()
     success: bool = field(init=False)
 
     def __post_init__(self) -> None:

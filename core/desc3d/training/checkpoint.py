@@ -33,8 +33,8 @@ class Run:
         """The best model so far: an ordinary model file."""
         return self.folder / "best.safetensors"
 
-    def verifier_samples(self, first: int) -> Path:
-        return self.folder / f"verifier-{first}.safetensors"
+    def verifier_samples(self, kind: str, first: int) -> Path:
+        return self.folder / f"verifier-{kind}-{first}.safetensors"
 
     def discard_state(self) -> None:
         """Only the log stays."""

@@ -1,10 +1,11 @@
 """Fitting a learned verifier, on whole pairs as `register` meets them."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,18 +14,23 @@ from rich.progress import Progress
 from desc3d import registry
 from desc3d.datasets import dataset_name
 from desc3d.errors import InputError
+from desc3d.files import usable
 from desc3d.geometry import Points, Refinement
 from desc3d.interfaces import Dataset, LearnedVerifier, Problem, TrainingSample, Verification, Verifier
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.modelfile import read_tensors, write_tensors
 from desc3d.registration.downsampling import downsample
+from desc3d.registration.instances.preparation import Prepared, shared_radius
+from desc3d.registration.instances.voting import voted_poses
 from desc3d.registration.registrar import Registrar
 from desc3d.threads import parallel_map
 from desc3d.training.checkpoint import Run
 from desc3d.training.verifier_cases import make_case
 
-# The samples of this many pairs are stored together, so an interruption loses about a minute.
-_PAIRS_A_FILE = 40
+# The samples of this many cases are stored together, so an interruption loses about a minute.
+_CASES_A_FILE = 40
+# For each pair, so many scenes of objects, which give many more samples.
+_SCENES_A_PAIR = 0.2
 _lock = threading.Lock()
 
 
@@ -47,30 +53,71 @@ class _Sampling(Registrar):
 
 def verifier_datasets(pipeline: Pipeline, training: Sequence[Dataset]) -> list[Dataset]:
     """Those that the spec names, or else the training's own."""
-    kinds = [registry.get("dataset", name) for name in pipeline.spec.train.verifier_data]
-    if not all(kind.generated for kind in kinds):
-        raise InputError("train.verifier_data takes only the names of generated datasets.")
+    if pipeline.spec.train.instance_data:
+        _generated(pipeline.spec.train.instance_data)
+    named = [_generated(name) for name in pipeline.spec.train.verifier_data]
     # The poses of real scans are often off by more than a verifier must tell apart.
-    return [kind(kind.Config()) for kind in kinds] or [each for each in training if each.generated] or list(training)
+    return named or [each for each in training if each.generated] or list(training)
+
+
+def _generated(name: str) -> Dataset:
+    kind = registry.get("dataset", name)
+    if not kind.generated:
+        raise InputError("train.verifier_data and train.instance_data take only the names of generated datasets.")
+    return cast(Dataset, kind(kind.Config()))
 
 
 def fit_verifier(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, run: Run, bar: Progress) -> None:
     """On `count` pairs. Their samples are kept in the run's folder, from which a repeated call takes them."""
     assert isinstance(pipeline.verifier, LearnedVerifier)
-    identity, samples = run.identity | {"weights": pipeline.eval().fingerprint()}, []
-    firsts = run.processes.share(range(0, count, _PAIRS_A_FILE))
-    bar.console.print(f"Fitting the verifier on {count} pairs.")
-    for first in bar.track(firsts, description="fitting the verifier"):
-        path, indices = run.verifier_samples(first), range(first, min(first + _PAIRS_A_FILE, count))
-        if (own := _stored(path, identity)) is None:
-            own = [each for pair in parallel_map(partial(_samples_of, pipeline, datasets), indices) for each in pair]
-            tensors = {f"{n}/{name}": torch.tensor(array) for n, each in enumerate(own) for name, array in each.items()}
-            write_tensors(path, tensors, {"identity": identity, "count": len(own)}, replace=True)
-        samples += own
-    samples = run.processes.gathered(samples)
+    samples = _collected(pipeline, partial(_samples_of, pipeline, datasets), "pairs", count, run, bar)
     if run.processes.is_rank_0:
         pipeline.verifier.fit(samples, pipeline.spec.train.seed)
         pipeline.provenance["verifier"] = {"data": [dataset_name(each) for each in datasets], "pairs": count}
+    if name := pipeline.spec.train.instance_data:
+        fit_for_instances(pipeline, name, round(_SCENES_A_PAIR * count), run, bar)
+
+
+def fit_for_instances(pipeline: Pipeline, name: str, count: int, run: Run, bar: Progress) -> None:
+    """On `count` scenes of a generated dataset. It reads no descriptors, so the stages' weights do not matter."""
+    assert isinstance(pipeline.verifier, LearnedVerifier)
+    samples = _collected(pipeline, partial(_instance_samples, pipeline, _generated(name)), "scenes", count, run, bar)
+    if run.processes.is_rank_0:
+        pipeline.verifier.fit_instances(samples, pipeline.spec.train.seed)
+        pipeline.provenance["instances"] = {"data": [name], "scenes": count}
+
+
+def _collected(
+    pipeline: Pipeline, make: Callable[[int], list[TrainingSample]], kind: str, count: int, run: Run, bar: Progress
+) -> list[TrainingSample]:
+    identity, samples = run.identity | {"weights": pipeline.eval().fingerprint()}, []
+    bar.console.print(f"Fitting the verifier on {count} {kind}.")
+    for first in bar.track(run.processes.share(range(0, count, _CASES_A_FILE)), description="fitting the verifier"):
+        path, indices = run.verifier_samples(kind, first), range(first, min(first + _CASES_A_FILE, count))
+        if (own := _stored(path, identity)) is None:
+            own = [each for case in parallel_map(make, indices) for each in case]
+            tensors = {f"{n}/{name}": torch.tensor(array) for n, each in enumerate(own) for name, array in each.items()}
+            write_tensors(path, tensors, {"identity": identity, "count": len(own)}, replace=True)
+        samples += own
+    return run.processes.gathered(samples)
+
+
+def _instance_samples(pipeline: Pipeline, dataset: Dataset, index: int) -> list[TrainingSample]:
+    """One for each model of a scene, as `find` will meet them."""
+    assert isinstance(pipeline.verifier, LearnedVerifier)
+    with nullcontext() if dataset.thread_safe else _lock:
+        case = dataset[index % len(dataset)]
+    samples, number = [], min(case.scans.keys() - case.models)
+    scene = Prepared(usable(case.cloud(number)))
+    for own in case.models:
+        model = Prepared(usable(case.cloud(own)))
+        with suppress(InputError):  # a scene may show too little
+            radius = shared_radius(model, scene)
+            scans = model.scan(pipeline, radius), scene.scan(pipeline, radius, scene.viewpoints[0])
+            poses = [pair.pose for pair in case.pairs if (pair.source, pair.target) == (own, number)]
+            truths = np.array([scans[0].pose_between_scans(scans[1], pose) for pose in poses]).reshape(-1, 4, 4)
+            samples.append(pipeline.verifier.sample_instances(*scans, voted_poses(*scans), truths))
+    return samples
 
 
 def _samples_of(pipeline: Pipeline, datasets: Sequence[Dataset], index: int) -> list[TrainingSample]:

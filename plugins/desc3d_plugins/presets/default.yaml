@@ -22,5 +22,6 @@ train:
   weight_decay: 0.05
   solver_pairs: 0.04519
   verifier_data: [worlds, sites, worlds, parts]
+  instance_data: clutter
   validate_every: 2000
   fine_tuning: {steps: 600, learning_rate: 0.0001, validate_every: 100}

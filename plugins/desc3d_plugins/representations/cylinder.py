@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lane_sum, lanes, launch, sync_lanes
-from desc3d.geometry import Floats, Indices, Patches
+from desc3d.geometry import Floats, Indices, Patches, azimuth_of
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins._shared.supports import FAR, MIDDLE, NEAR, Radius, support
 
@@ -129,7 +129,7 @@ def _locate(
         square = x * x + y * y
         fall = one - square - z * z
         total += fall * fall
-        a = _within(_azimuth(y, x) * per_turn, zero, last_azimuth)
+        a = _within(azimuth_of(y, x) * per_turn, zero, last_azimuth)
         r = _within(np.float32(math.sqrt(square)) * per_radius - half, zero, last_ring)
         h = _within((z / (abs(z) + knee) * (one + knee) + one) * half * per_height - half, zero, last_height)
         azimuth, ring, height = np.float32(np.int32(a)), np.float32(np.int32(r)), np.float32(np.int32(h))
@@ -142,12 +142,3 @@ def _locate(
 def _within(value: Any, low: Any, high: Any) -> Any:
     value = value if value > low else low
     return value if value < high else high
-
-
-@kernel
-def _azimuth(y: Any, x: Any) -> Any:
-    """The angle of (x, y) as a share of a turn in [0, 1], to 0.3 degrees. The library's atan2 does not vectorise."""
-    t = (abs(y) - abs(x)) / (abs(y) + abs(x) + np.float32(1e-20))
-    angle = np.float32(0.125) + t * (np.float32(0.125) + np.float32(0.0435) * (np.float32(1) - abs(t)))
-    angle = np.float32(0.5) - angle if x < 0 else angle
-    return np.float32(1) - angle if y < 0 else angle

@@ -6,7 +6,7 @@ from typing import Any
 
 from desc3d.files.merging import merge
 from desc3d.geometry import Cloud, Points, make_pose
-from desc3d.registration.multiway.listing import loaded
+from desc3d.registration.listing import loaded
 
 
 @dataclass(frozen=True, eq=False)

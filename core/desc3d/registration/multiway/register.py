@@ -26,7 +26,7 @@ from desc3d.progress import map_with_progress, progress_bar
 from desc3d.registration.multiway.assembly import Assembly, Placement
 from desc3d.registration.multiway.guesses import Guesses, initial_poses
 from desc3d.registration.multiway.journal import Journal
-from desc3d.registration.multiway.listing import MOST_SCANS, Found, Station, listed
+from desc3d.registration.listing import MOST_SCANS, Found, Station, listed
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
 from desc3d.registration.multiway.summary import Summary, reference_among

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from desc3d.geometry import Points, random_rotation
+from desc3d.geometry import Points, make_pose, random_rotation
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids, about
 
 _HERE = np.eye(4)
@@ -68,3 +68,40 @@ def any_model(rng: np.random.Generator) -> Solids:
     if style < 0.35:
         return figure(rng, rng.random() < 0.2, 0)[0]
     return machined(rng) if style < 0.6 else household(rng)
+
+
+def plain(rng: np.random.Generator) -> Solids:
+    """A box, a can or a fruit."""
+    solids, kind = Solids(), int(rng.choice([BOX, BOX, CYLINDER, CYLINDER, ELLIPSOID]))
+    size = rng.uniform([0.4, 0.15, 0.25], [0.9, 0.7, 1.2])
+    solids.add(kind, _HERE, (0, 0, 0), size if kind == BOX or rng.random() < 0.3 else size[[0, 0, 2]])
+    return solids
+
+
+def vessel(rng: np.random.Generator) -> Solids:
+    """A cup, a bowl or a bucket, of staves. It may have a lid or a handle."""
+    solids, staves = Solids(), 18
+    radius, height, wall = rng.uniform([0.25, 0.3, 0.025], [0.55, 0.9, 0.06])
+    foot = radius * rng.uniform(0.45, 1)
+    flare, size = np.arctan2(radius - foot, height), (wall, 6.5 * radius / staves, np.hypot(radius - foot, height))
+    for stave in range(staves):
+        turn = make_pose(about(2, 2 * np.pi * stave / staves))
+        solids.add(BOX, turn, ((radius + foot) / 2, 0, 0), size, about(1, flare))
+    solids.add(CYLINDER, _HERE, (0, 0, -height / 2), (2 * foot + wall, 2 * foot + wall, wall))
+    if rng.random() < 0.3:
+        solids.add(CYLINDER, _HERE, (0, 0, height / 2), (2.15 * radius, 2.15 * radius, 0.08))
+    elif rng.random() < 0.4:
+        solids.add(BOX, _HERE, (radius + 0.1, 0, 0.1 * height), (0.3, 0.08, 0.5 * height))
+    return solids
+
+
+def curved(rng: np.random.Generator) -> Solids:
+    """One or two long bent limbs, as of a tool or a vegetable."""
+    solids, (thickness, width) = Solids(), np.sort(rng.uniform(0.07, 0.28, 2))
+    for _ in range(rng.integers(1, 3)):
+        pose = make_pose(about(2, rng.normal(0, 0.3))) @ make_pose(None, np.array([-0.55, 0, 0]))
+        bend = make_pose(about(2, rng.normal(0, 0.13)), np.array([0.14, 0, 0]))
+        for taper in np.linspace(1, rng.uniform(0.4, 1.2), 9):
+            solids.add(ELLIPSOID, pose, (0, 0, 0), (0.45, taper * width, taper * thickness))
+            pose = pose @ bend
+    return solids

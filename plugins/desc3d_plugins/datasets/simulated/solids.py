@@ -99,22 +99,28 @@ class Solids:
 
     def sample(self, count: int, rng: np.random.Generator) -> Points:
         """(count, 3) points spread evenly over the surface of the solids' union."""
+        return np.ascontiguousarray(self.oriented_sample(count, rng)[:, :3])
+
+    def oriented_sample(self, count: int, rng: np.random.Generator) -> Points:
+        """(count, 6): as `sample`, and then their outward normals."""
         maps = np.array(self.maps)
         inverses = np.linalg.inv(maps)
         # A map stretches the area at a unit normal by the length of that normal times its cofactors.
         cofactors = inverses[:, :3, :3] * abs(np.linalg.det(maps))[:, None, None]
         stretches = np.linalg.norm(cofactors, 2, axis=(1, 2))
         shares = stretches * np.take(_AREAS, self.kinds)
-        found = np.empty((0, 3))
+        found = np.empty((0, 6))
         while len(found) < count:
             parts = []
             for solid, draws in enumerate(rng.multinomial(4 * count, shares / shares.sum())):
                 points, normals = _unit_surface(self.kinds[solid], draws, rng)
-                kept = stretches[solid] * rng.random(draws) < np.linalg.norm(normals @ cofactors[solid], axis=1)
-                parts.append(move(points[kept], maps[solid]))
+                outwards = normals * np.sign(np.sum(normals * points, 1, keepdims=True)) @ cofactors[solid]
+                lengths = np.linalg.norm(outwards, axis=1)
+                kept = stretches[solid] * rng.random(draws) < lengths
+                parts.append(np.c_[move(points[kept], maps[solid]), outwards[kept] / lengths[kept, None]])
             points = np.concatenate(parts)
             for kind, inverse in zip(self.kinds, inverses, strict=True):
-                points = points[_gauge(kind, move(points, inverse)) > 1 - 1e-6]
+                points = points[_gauge(kind, move(points[:, :3], inverse)) > 1 - 1e-6]
             found = np.concatenate([found, points])
         return rng.permutation(found)[:count]
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from pydantic import Field
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from torch import Tensor
 
 from desc3d.geometry import (
     Points,
     Refinement,
+    Scan,
     coarse_surface,
     denoised_eigenvalue,
     distinct_poses,
@@ -21,7 +22,8 @@ from desc3d.geometry import (
 from desc3d.interfaces import SAME_POSE, LearnedVerifier, Problem, Status, TrainingSample, Verification
 from desc3d_plugins.verifiers.learned.candidates import Candidates
 from desc3d_plugins.verifiers.learned.contacts import count_contacts, two_sided_violation
-from desc3d_plugins.verifiers.learned.features import GEOMETRIC, planar_log_odds
+from desc3d_plugins.verifiers.learned.features import GEOMETRIC, SIGNS, planar_log_odds
+from desc3d_plugins.verifiers.learned.instances import INSTANCE_SIGNS, instance_features, instance_labels
 from desc3d_plugins.verifiers.learned.labels import label, twins
 from desc3d_plugins.verifiers.learned.network import Network
 from desc3d_plugins.verifiers.learned.rivals import COVERED, contenders, fitting
@@ -47,6 +49,7 @@ _SURELY_NONE = 0.7
 _FOR_GUESS, _FOR_UP = (2.0, 3.0), 2.0
 # A free scale gives chance more of them.
 _FOR_SCALE = -2.0
+_INSTANCES_A_STEP = 3000
 
 
 class Learned(LearnedVerifier):
@@ -66,8 +69,9 @@ class Learned(LearnedVerifier):
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
-        self.network, self.geometric, self.threshold = Network(), Network(), config.threshold
-        self.register_load_state_dict_pre_hook(_add_geometric)  # type: ignore[no-untyped-call]
+        self.network, self.geometric, self.threshold = Network(SIGNS), Network(SIGNS), config.threshold
+        self.instance = Network(INSTANCE_SIGNS)
+        self.register_load_state_dict_pre_hook(_add_unfitted)  # type: ignore[no-untyped-call]
 
     @property
     def fitted(self) -> bool:
@@ -76,6 +80,13 @@ class Learned(LearnedVerifier):
     @property
     def verifies_geometry(self) -> bool:
         return self.geometric.fitted
+
+    @property
+    def verifies_instances(self) -> bool:
+        return self.instance.fitted
+
+    def verify_instances(self, model: Scan, scene: Scan, candidates: Refinement) -> Points:
+        return np.asarray(expit(self.instance.log_odds(instance_features(model, scene, candidates))))
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         measured = Candidates.measured(problem, candidates)
@@ -114,6 +125,15 @@ class Learned(LearnedVerifier):
             self.network.fit(samples, seed)
             self.geometric.fit([each | {"features": GEOMETRIC * each["features"]} for each in samples], seed)
 
+    def sample_instances(self, model: Scan, scene: Scan, candidates: Refinement, truths: Points) -> TrainingSample:
+        right, told = instance_labels(model, candidates.poses, truths)
+        return {"features": instance_features(model, scene, candidates[told]), "right": right[told]}
+
+    def fit_instances(self, samples: list[TrainingSample], seed: int) -> None:
+        """Any number of a scene's candidates may be right, so each is a sample of its own."""
+        rows = [{name: each[name][[n]] for name in each} for each in samples for n in range(len(each["right"]))]
+        self.instance.fit(rows, seed, _INSTANCES_A_STEP)
+
     def _log_odds(self, candidates: Candidates) -> Points:
         problem = candidates.problem
         if problem.prior.planar:
@@ -134,11 +154,11 @@ def _prior_log_odds(candidates: Candidates, best: Points) -> float:
     return gain if gain and not len(free_motions(problem.source, problem.target, best, prior.axis)) else 0.0
 
 
-def _add_geometric(verifier: Learned, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """A model that has no network for geometry alone gets one that is not fitted."""
+def _add_unfitted(verifier: Learned, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """A model that has no network for geometry alone, or for instances, gets one that is not fitted."""
     if f"{prefix}network.first" in state:
-        for name, zeros in Network().state_dict().items():
-            state.setdefault(f"{prefix}geometric.{name}", zeros)
+        for name, tensor in verifier.state_dict().items():
+            state.setdefault(prefix + name, tensor.new_zeros(tensor.shape))
 
 
 def _verification(candidates: Candidates, odds: Points) -> Verification:

@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.geometry import Points
+from desc3d.geometry import Indices, Points
 from desc3d.interfaces import TrainingSample
-from desc3d_plugins.verifiers.learned.features import SIGNS
 
-SIZE = len(SIGNS)
 # Several networks are fitted together and averaged, which evens out their luck.
 _NETWORKS, _HIDDEN = 4, 16
 _STEPS, _SAMPLES_A_STEP = 1500, 300
@@ -23,14 +21,15 @@ _MOST_ODDS = 30
 class Network(nn.Module):
     """A linear rule plus one hidden layer. Its weights are buffers, since no loss of the pipeline moves them.
 
-    A feature for a pose can only raise its odds, and one against it only lower them. That keeps it sensible on
+    A feature whose sign is 1 can only raise the odds, and one of -1 only lower them. That keeps it sensible on
     scans unlike any that it was fitted on.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, signs: Indices) -> None:
         super().__init__()
+        self.signs, size = signs, len(signs)
         # The rows of `statistics` are the features' lowest and highest values, their means and their spreads.
-        shapes = {"statistics": (4, SIZE), "first": (_NETWORKS, SIZE + 1, 1 + _HIDDEN), "last": (_NETWORKS, _HIDDEN, 1)}
+        shapes = {"statistics": (4, size), "first": (_NETWORKS, size + 1, 1 + _HIDDEN), "last": (_NETWORKS, _HIDDEN, 1)}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_load_state_dict_pre_hook(_widen)  # type: ignore[no-untyped-call]
@@ -45,10 +44,10 @@ class Network(nn.Module):
         return _forward((torch.from_numpy(features).clip(low, high) - mean) / spread, first, last).mean(0).numpy()
 
     @torch.enable_grad()
-    def fit(self, samples: Sequence[TrainingSample], seed: int) -> None:
+    def fit(self, samples: Sequence[TrainingSample], seed: int, batch: int = _SAMPLES_A_STEP) -> None:
         """Maximise the probability of each sample's right candidates or, where it has none, of there being none.
 
-        A sample has (H, SIZE) "features" for the candidates of one level, and (H,) "right".
+        A sample has (H, F) "features" for the candidates of one level, and (H,) "right".
         """
         rng = torch.Generator().manual_seed(seed)
         features = torch.from_numpy(np.concatenate([each["features"] for each in samples])).float()
@@ -57,15 +56,15 @@ class Network(nn.Module):
         right = torch.from_numpy(np.concatenate([each["right"] for each in samples]))
         owner = torch.arange(len(samples)).repeat_interleave(torch.tensor([len(each["right"]) for each in samples]))
         hopeless = torch.tensor([not each["right"].any() for each in samples])
-        signs = torch.tensor([*SIGNS, 0])[:, None]
+        signs = torch.tensor([*self.signs, 0])[:, None]
         first = (0.1 * torch.randn(self.get_buffer("first").shape, generator=rng)).requires_grad_()
         last = torch.full(self.get_buffer("last").shape, 0.3, requires_grad=True)
         adam, zeros = torch.optim.Adam([first, last]), torch.zeros(_NETWORKS, len(samples))
         for step in range(_STEPS):
             adam.param_groups[0]["lr"] = 0.05 * (1 - step / _STEPS)
-            drawn = torch.rand(len(samples), generator=rng) < _SAMPLES_A_STEP / len(samples)
+            drawn = torch.rand(len(samples), generator=rng) < batch / len(samples)
             rows = drawn[owner]
-            noisy = features[rows] + _NOISE * torch.randn(int(rows.sum()), SIZE, generator=rng)
+            noisy = features[rows] + _NOISE * torch.randn(int(rows.sum()), len(self.signs), generator=rng)
             odds = _forward(noisy, first, last).clamp(-_MOST_ODDS, _MOST_ODDS).exp()
             total, wanted = (zeros.index_add(1, owner[rows], each)[:, drawn] for each in (odds, odds * right[rows]))
             adam.zero_grad()
@@ -87,7 +86,7 @@ def _forward(standardised: Tensor, first: Tensor, last: Tensor) -> Tensor:
 def _widen(network: Network, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """A network that was fitted to fewer features gives the later ones no weight."""
     statistics, first = state.get(f"{prefix}statistics"), state.get(f"{prefix}first")
-    if statistics is not None and first is not None and (missing := SIZE - statistics.shape[-1]) > 0:
+    if statistics is not None and first is not None and (missing := len(network.signs) - statistics.shape[-1]) > 0:
         state[f"{prefix}statistics"] = nn.functional.pad(statistics, (0, missing), value=float(statistics.any()))
         weights = nn.functional.pad(first[:, :-1], (0, 0, 0, missing))
         state[f"{prefix}first"] = torch.cat([weights, first[:, -1:]], 1)

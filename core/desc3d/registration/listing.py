@@ -15,6 +15,7 @@ from desc3d.files.merging import SCAN
 from desc3d.files.reading import Columns, ScanFile, column_names
 from desc3d.files.stations import station_of
 from desc3d.geometry import Cloud
+from desc3d.registration.pose_reading import is_tum
 
 MOST_SCANS = 5000
 _MOST_POSE_BYTES = 1000 * MOST_SCANS
@@ -63,11 +64,13 @@ def _holds_poses(path: Path) -> bool:
         if path.stat().st_size <= _MOST_POSE_BYTES:
             lines = (line.partition(b"#")[0].split() for line in path.read_bytes().splitlines())
             rows = np.array(list(filter(None, lines)), float)
-            return rows.shape[1:] == (4,) and len(rows) % 4 == 0 and bool(np.all(rows[3::4] == [0, 0, 0, 1]))
-    return False
+            if rows.shape[1:] == (12,):  # KITTI's
+                return bool(np.allclose(np.linalg.det(rows.reshape(-1, 3, 4)[..., :3]), 1, atol=0.01))
+            return is_tum(rows) or (rows.shape[1:] == (4,) and not len(rows) % 4 and np.all(rows[3::4] == [0, 0, 0, 1]))
+    return False 
 
 
-def listed(scans: Any, columns: Columns = None) -> list[Any]:
+def listed(scans: Any, columns: Columns = None, most: int = MOST_SCANS) -> list[Any]:
     """With each folder replaced by what is `Found` in it, and each file there once, as a `ScanFile`."""
     found: dict[Any, Any] = {}
     names = column_names(columns)
@@ -78,6 +81,6 @@ def listed(scans: Any, columns: Columns = None) -> list[Any]:
             found |= {own.resolve(): Found(own, names) for own in scans_in(Path(scan)) if own.resolve() not in found}
         else:
             found[Path(scan).resolve()] = ScanFile(Path(scan), names)
-        if len(found) > MOST_SCANS:
-            raise InputError(f"At most {MOST_SCANS} scans can be aligned at once.")
+        if len(found) > most:
+            raise InputError(f"At most {most} scans can be taken at once.")
     return list(found.values())

@@ -1,0 +1,167 @@
+"""Locating a scan in a map: retrieve the likely places, and register it with the submap at each."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from desc3d.geometry import Cloud, Points, Scan, distinct_poses, pick_radius, pose_distances
+from desc3d.interfaces import FeaturePair, Level, Matches, Prior, Problem, Status, Verification
+from desc3d.registration.alignment import Attempt, checked_attempts, cut_short, unchecked
+from desc3d.registration.estimate import Estimate
+from desc3d.registration.extraction import feature_pair, scan_features
+from desc3d.registration.final_fit import fitted
+from desc3d.registration.maps.contents import Contents
+from desc3d.registration.maps.retrieval import SAME_PLACE, Place, index_for, places
+from desc3d.registration.maps.submaps import Submap, overlapped_keyframes, reach_of, submap
+from desc3d.registration.maps.tiling import keypoint_levels
+from desc3d.registration.priors import Known
+from desc3d.registration.registrar import Registrar
+
+# Levels with fewer keypoints than this are passed over, and of the others so many are tried, thinned to the last number.
+_FEWEST_KEYPOINTS, _LEVELS, _MOST_KEYPOINTS = 120, 2, 1500
+# At each level, so many places are verified, if they have this share of the best one's support.
+_MOST_PLACES, _RIVAL = 3, 0.6
+_LEAST_SUPPORT = 6
+_MATCHES_A_KEYPOINT = 2
+_AMBIGUOUS = 0.45
+# Radii further apart than this factor do not suit each other.
+_MISMATCH = 3.0
+_NOWHERE = "no place of the map fits the scan; check that it was taken there, and in the same unit"
+_REPEATS = "ambiguous: several places of the map fit; choose among the alternatives, or give an initial pose"
+_NOT_NEAR = "no place near the initial pose fits the scan; check that it is from scan to map, or widen `within`"
+
+
+class _InSubmap(Registrar):
+    """Registers with the submap's stored features, and from the poses that retrieved it."""
+
+    def __init__(self, registrar: Registrar, found: Submap, keypoints: Iterable[Points], poses: Points) -> None:
+        vars(self).update(vars(registrar))
+        self.found, self.keypoints, self.poses = found, keypoints, found.poses_into(poses)
+
+    def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level]:
+        return (Level(own, self.found.features.positions) for own in self.keypoints)
+
+    def focus(self, level: Level | None, earlier: Verification | None, prior: Prior) -> Level | None:
+        return level
+
+    def describe(self, source: Scan, target: Scan, level: Level | None) -> FeaturePair:
+        assert level is not None
+        return feature_pair(self.pipeline, scan_features(self.pipeline, source, level.source), self.found.features)
+
+    def solve(self, problem: Problem) -> Points:
+        assert problem.features is not None
+        best = problem.matches[: _MATCHES_A_KEYPOINT * len(problem.features.source.positions)]
+        return np.concatenate([super().solve(replace(problem, matches=best)), self.poses])
+
+
+@dataclass(frozen=True)
+class Localisation:
+    """A scan in the map's unit, and what else the caller knows."""
+
+    registrar: Registrar
+    cloud: Cloud
+    contents: Contents
+    known: Known
+
+    def attempts(self) -> Iterator[Attempt]:
+        """Each is the result if time runs out before the next."""
+        verified = list[tuple[Place, Attempt]]()
+        for found in self._rounds():
+            tried = [own for own, _ in verified if own.support]
+            for place in (each for each in found if not any(self._are_one(each, own) for own in tried)):
+                attempt = None
+                for attempt in self._at(place):
+                    # A success is not one until its rivals have been tried.
+                    is_open = place is not found[-1] or any(_is_aligned(own) for _, own in verified)
+                    yield cut_short(unchecked(attempt) if is_open else attempt)
+                verified += [(place, attempt)] if attempt else []
+            if any(_is_aligned(own) for _, own in verified):
+                break
+        best = self._concluded([attempt for _, attempt in verified])
+        yield best
+        yield replace(best, estimate=fitted(best.estimate, self.registrar.refiner))
+
+    def keyframes(self, attempt: Attempt) -> tuple[int, ...]:
+        """Those that a successful attempt overlaps."""
+        if not (self.contents.has_keyframes and _is_aligned(attempt)):
+            return ()
+        return overlapped_keyframes(self.contents, self._source, self._pose_between(attempt, self._frame))
+
+    @cached_property
+    def _source(self) -> Scan:
+        return self.registrar.pipeline.scan(self.cloud, self.contents.radius)
+
+    @cached_property
+    def _frame(self) -> Scan:
+        """One point, whose units are the map's."""
+        return Scan(self.contents.origin[None], self.contents.radius, 0.0)
+
+    def _keypoints(self) -> Iterator[Points]:
+        levels = keypoint_levels(self.registrar.pipeline, self._source)
+        count = 0
+        for keypoints in levels:
+            if len(keypoints) >= _FEWEST_KEYPOINTS:
+                yield keypoints[:: len(keypoints) // (_MOST_KEYPOINTS << count) + 1]
+                count += 1
+        if not count:
+            yield keypoints
+
+    def _rounds(self) -> Iterator[list[Place]]:
+        """The places to try together: a guess, and then the best at each level of keypoints."""
+        prior = self.known.prior(self._source, self._frame)
+        if prior.guess and prior.guess.distance < reach_of(self._source):
+            yield [Place(prior.guess.pose[None], 0, None)]
+        index = index_for(self.contents, self._source, prior)
+        for keypoints in islice(self._keypoints(), _LEVELS):
+            features = scan_features(self.registrar.pipeline, self._source, keypoints)
+            found = places(self.registrar, self.contents, index, self._source, features, prior)[:_MOST_PLACES]
+            yield [place for place in found if place.support >= max(_RIVAL * found[0].support, _LEAST_SUPPORT)]
+
+    def _at(self, place: Place) -> Iterator[Attempt]:
+        """A guess is tried on geometry alone."""
+        if found := submap(self.registrar.pipeline, self.contents, self._source, place.poses[0], place.tiles):
+            registrar = _InSubmap(self.registrar, found, self._keypoints(), place.poses)
+            prior = self.known.prior(self._source, found.scan)
+            estimates = registrar.estimates(self._source, found.scan, None, _LEVELS * bool(place.support), prior)
+            yield from checked_attempts(self.registrar, self._source, found.scan, estimates, only_successes=True)
+
+    def _are_one(self, one: Place, other: Place) -> bool:
+        return bool(pose_distances(one.poses[:1], other.poses[0], self._source.points)[0] < SAME_PLACE)
+
+    def _pose_between(self, attempt: Attempt, target: Scan) -> Points:
+        assert attempt.estimate.pose is not None
+        between_clouds = self._source.pose_between_clouds(attempt.target, attempt.estimate.pose)
+        return self._source.pose_between_scans(target, between_clouds)
+
+    def _concluded(self, attempts: list[Attempt]) -> Attempt:
+        """The most confident, unless another place fits too."""
+        attempts = sorted(attempts, key=lambda each: -each.estimate.confidence)
+        if not attempts or attempts[0].estimate.status == Status.NO_OVERLAP:
+            return Attempt(self._source, self._frame, 1.0, Estimate(None, 0.0, Status.NO_OVERLAP, self._reason(), None))
+        best, *others = attempts
+        poses = np.array([self._pose_between(each, best.target) for each in [best, *filter(_is_aligned, others)]])
+        # Keyframes of two visits may have drifted apart, and still be one place.
+        least = reach_of(self._source) if self.contents.has_keyframes else SAME_PLACE
+        rivals = poses[distinct_poses(poses, self._source.points, least)][1:]
+        if not len(rivals):
+            return best
+        share, status = _AMBIGUOUS * 2 / (1 + len(rivals)), Status.AMBIGUOUS
+        alternatives = tuple((pose, share) for pose in rivals)
+        doubt = replace(best.estimate, confidence=share, status=status, reason=_REPEATS, alternatives=alternatives)
+        return replace(best, estimate=doubt)
+
+    def _reason(self) -> str:
+        suited, radius = pick_radius([self.cloud]), self.contents.radius
+        if not 1 / _MISMATCH < suited / radius < 2 * _MISMATCH:
+            return (
+                f"the scan suits a radius of {suited:g}, and the map has {radius:g}; check that both are in one unit, or"
+                f" make the map with --radius {suited:g}"
+            )
+        return _NOWHERE if self.known.initial is None else _NOT_NEAR
+
+
+def _is_aligned(attempt: Attempt) -> bool:
+    return attempt.estimate.status == Status.ALIGNED

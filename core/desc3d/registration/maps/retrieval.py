@@ -1,0 +1,65 @@
+"""The places of a map where a scan may lie, by consensus among its nearest descriptors anywhere in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from desc3d.geometry import Indices, Points, Scan, count_voxels, distinct_poses, pose_distances
+from desc3d.interfaces import TOLERANCE, Matches, Prior, ScanFeatures
+from desc3d.registration.maps.contents import Contents
+from desc3d.registration.maps.index import Index
+from desc3d.registration.maps.packed import PackedFeatures
+from desc3d.registration.maps.submaps import reach_of
+from desc3d.registration.registrar import Registrar
+
+_NEIGHBOURS, _MOST_MATCHES = 2, 3000
+# Near a guess, so many keypoints are searched exhaustively, in place of the whole map's index.
+_EXHAUSTIVE = 30_000
+# In support radii: inliers in one voxel count once, and poses this close share a submap.
+_INLIER_VOXEL, SAME_PLACE = 0.5, 1.5
+_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Place:
+    """(H, 4, 4) `poses` from the scan's units to the map's, best first; that one's `support`, in voxels of inliers; and
+    the `tiles` that those lie in, those with most first. A guess has neither.
+    """
+
+    poses: Points
+    support: int
+    tiles: Indices | None
+
+
+def index_for(contents: Contents, source: Scan, prior: Prior) -> Index:
+    """Of the whole map or, if that is quick, of only the tiles that a guess leaves in reach."""
+    if guess := prior.guess:
+        reach = reach_of(source) + guess.displacements(np.zeros((1, 3)))[0]
+        near = np.flatnonzero(contents.gaps_to(guess.pose[:3, 3]) < reach)
+        if sum(len(contents.tiles[number].features) for number in near) < _EXHAUSTIVE:
+            none = contents.tiles[0].features[:0]
+            return Index.exhaustive(PackedFeatures.joined([none, *(contents.tile(n).features for n in near)]))
+    return contents.index
+
+
+def places(
+    registrar: Registrar, contents: Contents, index: Index, source: Scan, features: ScanFeatures, prior: Prior
+) -> list[Place]:
+    """The best supported first."""
+    rows, found = index.nearest(features.descriptors, _NEIGHBOURS)
+    theirs = found.placed(contents.placements)
+    matches = Matches(features.positions[rows], theirs.positions, features.frames[rows], theirs.frames)
+    left, listed = np.ones(len(matches), np.bool_), list[Place]()
+    for _ in range(_ROUNDS):  # the first place's matches would crowd out any other's
+        problem = registrar.problem(source, source, prior, matches=prior.filtered(matches[left])[:_MOST_MATCHES])
+        poses = registrar.solver.hypotheses(problem) if len(problem.matches) >= 3 else np.empty((0, 4, 4))
+        poses = poses[prior.allows(poses)]
+        for pose in poses[distinct_poses(poses, features.positions, SAME_PLACE)] if len(poses) else ():
+            if all(pose_distances(own.poses[:1], pose, features.positions)[0] > SAME_PLACE for own in listed):
+                residuals = matches.residuals(pose)
+                inliers, left = residuals < TOLERANCE, left & (residuals > SAME_PLACE)
+                tiles, votes = np.unique(found.tiles[inliers], return_counts=True)
+                near = poses[pose_distances(poses, pose, features.positions) <= SAME_PLACE]
+                support = count_voxels(matches.source[inliers], _INLIER_VOXEL)
+                listed.append(Place(near, support, tiles[np.argsort(-votes, kind="stable")].astype(np.int64)))
+    return sorted((place for place in listed if place.support), key=lambda place: -place.support)

@@ -1,0 +1,138 @@
+"""What speaks for and against an instance of a model in a scene, as the numbers that its network reads.
+
+Stored models hold networks that were fitted to the leading columns, so new ones go at the end and none may change.
+"""
+
+import numpy as np
+
+from desc3d.compute import kernel, launch
+from desc3d.geometry import (
+    COARSE_VOXEL,
+    Grid,
+    Indices,
+    Mask,
+    Points,
+    Refinement,
+    Scan,
+    SceneSurface,
+    Surface,
+    add,
+    coarse_surface,
+    count_in_view,
+    diameter_of,
+    dot,
+    is_above,
+    is_supported,
+    model_surface,
+    nearest,
+    rotated,
+    row_of,
+    scene_surface,
+    surface_errors,
+    transformed,
+)
+
+# Whether each column speaks for an instance (1) or against it (-1), or only tells the circumstances (0).
+INSTANCE_SIGNS = np.repeat([1, -1, 0], [14, 13, 5])
+
+_PROBES, _POSES_AT_ONCE = 1200, 256
+# The scene's points around a pose: those on the model; the sum of the shares of their segments that are so too; those
+# inside the model; and those just outside it.
+_EXPLAINED, _PURITY, _INSIDE, _BESIDE = range(4)
+# In diameters: the mean distance to the true surface below which a pose is right, and above which it is wrong.
+_RIGHT, _WRONG = 0.025, 0.045
+
+
+def instance_features(model: Scan, scene: Scan, candidates: Refinement) -> Points:
+    """(H, len(INSTANCE_SIGNS)), mostly logs of shares."""
+    counts = count_in_view(model, scene, candidates.poses, _PROBES)
+    explained, purity, inside, beside = _count_around(model, scene, candidates.poses).T
+    has_sensor, area = float(scene.cloud.viewpoint is not None), len(model_surface(model).points)
+    in_view, supported = counts.in_view + 1, counts.supported + 1
+    judged = in_view - counts.occluded - counts.missing
+    edges = counts.step_down + counts.crease + counts.unseen
+    contour, met = counts.contour + 3, edges + counts.continuing + counts.step_up + 5
+    spread = np.linalg.eigvalsh(counts.scatter / supported[:, None, None]).clip(0)
+    noise, squares = counts.variation / supported + 0.003, counts.squares / supported + 0.005
+    speaking_for = [
+        has_sensor * supported / in_view,
+        -has_sensor * np.log(1.03 - (supported / judged).clip(max=1)),
+        counts.tight / supported,
+        np.log(explained + 10),
+        np.log((explained + 10) / area),
+        purity / (explained + 5),
+        -np.log(1.03 - purity / (explained + 5)),
+        *np.log(spread[:, :2].T + 0.01),
+        *np.log(candidates.eigenvalues[:, :3].T + 0.002),
+        counts.step_down / contour,
+        edges / contour,
+    ]
+    speaking_against = [
+        np.log(counts.hovering / supported + 0.01),
+        counts.background / supported,
+        *(has_sensor * np.log(each / supported / 0.01 + 1) for each in (counts.violating, counts.deeply_violating)),
+        has_sensor * np.log((counts.occluded - counts.far_occluded) / supported / 0.02 + 1),
+        counts.missing / in_view,
+        np.log(squares),
+        np.log(squares / noise),
+        np.log(counts.misalignment / supported + 0.003),
+        np.log(counts.continuing / met / 0.03 + 1),
+        counts.step_up / met,
+        *np.log(np.array([inside, beside]) / (explained + 10) + 0.01),
+    ]
+    circumstances = has_sensor, np.log(area), np.log(diameter_of(model)), np.mean(coarse_surface(model).variation)
+    return np.stack(np.broadcast_arrays(*speaking_for, *speaking_against, np.log(noise), *circumstances), 1)
+
+
+def instance_labels(model: Scan, poses: Points, truths: Points) -> tuple[Mask, Mask]:
+    """Which poses are right, up to the model's symmetry; and which are either right or clearly wrong."""
+    errors = surface_errors(coarse_surface(model).points, poses, truths).min(1, initial=np.inf) / diameter_of(model)
+    return errors < _RIGHT, (errors < _RIGHT) | (errors > _WRONG)
+
+
+def _count_around(model: Scan, scene: Scan, poses: Points) -> Points:
+    ours, theirs, counts = model_surface(model), scene_surface(scene), np.zeros((len(poses), 4))
+    centre = (ours.points.min(0) + ours.points.max(0)) / 2
+    radius = float(np.linalg.norm(ours.points - centre, axis=1).max()) + ours.radius
+    grid = scene.derived(_count_around, lambda _: Grid(theirs.surface.points, 1.0))
+    for start in range(0, len(poses), _POSES_AT_ONCE):
+        own = poses[start : start + _POSES_AT_ONCE]
+        near = grid.within((own[:, :3] @ np.append(centre, 1)).astype(np.float32), radius)
+        neighbours = grid.order, near.index, near.starts, near.counts
+        launch(_count, len(own), ours, theirs, *neighbours, np.linalg.inv(own), counts[start:], grain=2)
+    return counts
+
+
+@kernel
+def _count(
+    first: int,
+    last: int,
+    model: Surface,
+    scene: SceneSurface,
+    order: Indices,
+    index: Indices,
+    starts: Indices,
+    sizes: Indices,
+    inverses: Points,
+    counts: Points,
+) -> None:
+    explained = np.zeros(len(scene.sizes))
+    for h in range(first, last):
+        pose, tally, rows = inverses[h], counts[h], order[index[starts[h] : starts[h] + sizes[h]]]
+        for row in rows:
+            position = transformed(pose, row_of(scene.surface.points, row))
+            i = nearest(model, position, model.radius)
+            if i < 0:
+                continue
+            normal, offset = row_of(model.normals, i), add(position, row_of(model.points, i), -1.0)
+            height, cosine = dot(offset, normal), dot(rotated(pose, row_of(scene.surface.normals, row)), normal)
+            # The nearest point of a thin wall may be on its other face.
+            if is_supported(offset, normal, abs(cosine)):
+                tally[_EXPLAINED] += 1
+                explained[scene.segments[row]] += 1
+            elif is_above(height, dot(offset, offset)):
+                tally[_INSIDE] += height < -COARSE_VOXEL
+                tally[_BESIDE] += (height > COARSE_VOXEL) * (cosine > 0.8)
+        for segment in scene.segments[rows]:
+            tally[_PURITY] += explained[segment] ** 2 / scene.sizes[segment]
+            explained[segment] = 0

@@ -10,9 +10,9 @@ import pytest
 import desc3d
 from conftest import write_ply
 from desc3d import Cloud, InputError
+from desc3d.files.poses import read_pose
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
 from desc3d.pipelines import Pipeline
-from desc3d.registration.pose_reading import read_pose
 from scenes import corridor, error, floor_plan, mural, pose_of, terrain
 
 FAR = pose_of((40, -70, 100), (5, -3, 2))

@@ -10,7 +10,7 @@ from desc3d import registry
 from desc3d.errors import InputError, LossWarning
 
 if TYPE_CHECKING:
-    from desc3d.evaluation import evaluate, evaluate_keypoints
+    from desc3d.evaluation import evaluate, evaluate_find, evaluate_keypoints, evaluate_map
     from desc3d.features import Features, describe, match
     from desc3d.features.detection import Keypoints, detect
     from desc3d.features.folders import describe_folder
@@ -42,7 +42,9 @@ _HOMES = {
     "deviations": "registration.deviation",
     "draw": "viz.drawing",
     "evaluate": "evaluation",
+    "evaluate_find": "evaluation",
     "evaluate_keypoints": "evaluation",
+    "evaluate_map": "evaluation",
     "find": "registration.instances",
     "Map": "registration.maps",
     "match": "features",
@@ -73,7 +75,9 @@ __all__ = [
     "deviations",
     "draw",
     "evaluate",
+    "evaluate_find",
     "evaluate_keypoints",
+    "evaluate_map",
     "find",
     "match",
     "read",

@@ -15,7 +15,9 @@ from desc3d.cli.common import is_rank_0, note, notes_on_stderr
 from desc3d.cli.compose import compose
 from desc3d.cli.demo import demo
 from desc3d.cli.evaluate import evaluate
+from desc3d.cli.find import find
 from desc3d.cli.importing import import_checkpoint
+from desc3d.cli.maps import make_map
 from desc3d.cli.plugins import plugins
 from desc3d.cli.register import register
 from desc3d.cli.scans import describe, draw, keypoints
@@ -29,8 +31,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (register, describe, keypoints, draw, compose, evaluate, demo):
+for command in (register, find, describe, keypoints, draw, compose, evaluate, demo):
     app.command()(command)
+app.command("map")(make_map)
 app.command("import")(import_checkpoint)
 app.add_typer(plugins, name="plugins")
 

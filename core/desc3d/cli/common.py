@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import desc3d
+from desc3d.errors import InputError
 
 if TYPE_CHECKING:
     from desc3d import Cloud
@@ -65,6 +67,13 @@ def read_scan(path: Path, columns: str | None = None) -> "Cloud":
     cloud = desc3d.read(path, columns)
     note_dropped(str(path), cloud.dropped)
     return cloud
+
+
+def check_distinct(written: Iterable[Path]) -> None:
+    # Some file systems ignore case.
+    repeated = [path for path, count in Counter(str(path.resolve()).lower() for path in written).items() if count > 1]
+    if repeated:
+        raise InputError(f"Two of --out, --pose and --report would write the same file, {Path(repeated[0]).name}.")
 
 
 def print_table(rows: Iterable[Sequence[str]], numbers: bool = False) -> None:

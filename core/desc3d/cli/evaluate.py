@@ -1,11 +1,11 @@
 """`desc evaluate`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from itertools import starmap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +23,9 @@ from desc3d.cli.common import (
 )
 from desc3d.errors import InputError
 
+if TYPE_CHECKING:
+    from desc3d.interfaces import Dataset, Scene
+
 
 class Task(StrEnum):
     pairs = "pairs"
@@ -30,6 +33,8 @@ class Task(StrEnum):
     labels = "labels"
     rotation = "rotation"
     consistency = "consistency"
+    find = "find"
+    map = "map"
 
 
 _HEADINGS = {Task.labels: "IoU within", Task.rotation: "repeated, of the best", Task.consistency: "shapes"}
@@ -49,16 +54,30 @@ _COLUMNS = {
 }
 # Only the task `register` prints these.
 _OF_REGISTER = ("degrees", "distance", "mean_seconds")
-_DIGITS = {"degrees off": 2, "distance off": 4, "s a pair": 2, "mean s": 2}
+_DIGITS = {
+    "degrees off": 2,
+    "distance off": 4,
+    "s a pair": 2,
+    "mean s": 2,
+    "s a search": 2,
+    "s a claim": 2,
+    "s a refusal": 2,
+}
 
 
 def evaluate(
     context: typer.Context,
     specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help=f"{SPEC_HELP} Several share one table.")],
     data: Annotated[
-        str, typer.Option(help="A 3DMatch or KeypointNet folder, an .npz of shapes, or simulated, worlds or shapes.")
+        str,
+        typer.Option(
+            help="A folder of 3DMatch, KeypointNet, objects or keyframes; an .npz of shapes; or a generated dataset,"
+            " such as worlds, shapes, clutter or towns."
+        ),
     ],
-    task: Annotated[Task | None, typer.Option(help="Default: labels if the data has them, else pairs.")] = None,
+    task: Annotated[
+        Task | None, typer.Option(help="Default: labels, find or map if the data is for that, else pairs.")
+    ] = None,
     rotated: Annotated[bool, typer.Option("--rotated", help="Rotate every scan at random.")] = False,
     moved: Annotated[bool, typer.Option("--moved", help="Move every scan far from its origin.")] = False,
     keep: Annotated[
@@ -93,9 +112,11 @@ def evaluate(
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print the standard table: of matches and poses on pairs, or of keypoints on shapes. It resumes if repeated."""
+    """Print the standard table: of matches and poses on pairs, keypoints on shapes, objects found, or loops closed.
+
+    On pairs and shapes, it resumes if repeated.
+    """
     from desc3d.datasets import open_dataset
-    from desc3d.features.detection import open_detector
     from desc3d.files import check_output, write_atomically
     from desc3d.pipelines import ready
 
@@ -118,20 +139,19 @@ def evaluate(
         "poses": poses,
         "untrained": untrained,
     }
-    task = task or (Task.labels if dataset[0].labels else Task.pairs)
+    task = task or _usual_task(dataset[0])
     specs = list(dict.fromkeys(specs))
     if task not in (Task.pairs, Task.register):
         for name in (*on_pairs, "keypoints", "curve", "pooled", "plot"):
             if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
                 raise InputError(f"--{name.replace('_', '-')} is for pairs of scans, not for the task '{task}'.")
-        for spec in specs:
-            open_detector(spec, device)
+        rows_of = _measure(task, specs, dataset, shared)
         table = {
             _label(spec if len(specs) > 1 else None, row): cells
             for spec in specs
-            for row, cells in desc3d.evaluate_keypoints(spec, dataset, task, **shared).items()
+            for row, cells in rows_of(spec).items()
         }
-        return typer.echo(json.dumps(table)) if as_json else _print_figures(_HEADINGS[task], table)
+        return typer.echo(json.dumps(table)) if as_json else _print_figures(_HEADINGS.get(task, "scene"), table)
 
     if curve and task == Task.register:
         raise InputError("--curve is for matches, not for the task 'register'.")
@@ -156,6 +176,24 @@ def evaluate(
     if plot and is_rank_0():
         write_atomically(plot, _recall_plot(rows, summaries if curve else {}), force)
     return None
+
+
+def _usual_task(scene: "Scene") -> Task:
+    return Task.labels if scene.labels else Task.find if scene.models else Task.map if scene.poses else Task.pairs
+
+
+def _measure(task: Task, specs: Sequence[str], dataset: "Dataset", shared: dict[str, Any]) -> Callable[[str], Any]:
+    """What gives a spec's rows, once all the specs are known to open."""
+    from desc3d.features.detection import open_detector
+
+    for spec in specs:
+        (desc3d.compose if task in (Task.find, Task.map) else open_detector)(spec, shared["device"])
+    own = {name: shared[name] for name in ("sample", "device", "progress")}
+    if task == Task.find:
+        return lambda spec: desc3d.evaluate_find(spec, dataset, **own)
+    if task == Task.map:
+        return lambda spec: desc3d.evaluate_map(spec, dataset, radius=shared["radius"], **own)
+    return lambda spec: desc3d.evaluate_keypoints(spec, dataset, task, **shared)
 
 
 def _label(*parts: object) -> str:

@@ -1,6 +1,6 @@
 """`desc register`."""
 
-from collections import Counter
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +19,7 @@ from desc3d.cli.common import (
     PipelineOption,
     RadiusOption,
     SeedOption,
+    check_distinct,
     is_rank_0,
     note,
     read_scan,
@@ -34,7 +35,8 @@ def register(
     scans: Annotated[
         list[Path],
         typer.Argument(
-            metavar="SOURCE TARGET | SCAN... | FOLDER | PROJECT", help="Files, folders, or one file of stations."
+            metavar="SOURCE TARGET | SCAN... | FOLDER | PROJECT",
+            help="Files, folders, or one file of stations. The target may be a .map.",
         ),
     ],
     out: Annotated[Path | None, typer.Option(help="Write the moved source, or all aligned scans as one cloud.")] = None,
@@ -109,6 +111,7 @@ def register(
     Of two files the second stays. Of more, a georeferenced one does, or else the first.
     """
     from desc3d.files import check_writable
+    from desc3d.registration.maps.map import is_map
     from desc3d.registration.multiway.guesses import AS_STORED
     from desc3d.registration.pose_files import G2O_IS_FOR_MANY
 
@@ -117,6 +120,11 @@ def register(
     for_pairs |= {"scale": scale or None, "deviations": deviations or None}
     if not is_pair and (given := [name for name, value in for_pairs.items() if value is not None]):
         raise InputError(f"--{given[0]} is for a pair of scans.")
+    if any(map(is_map, scans[: 1 if is_pair else None])):
+        raise InputError("A map is the target of one scan, as in `desc register SCAN MAP`.")
+    area = desc3d.Map.load(scans[1]) if is_pair and is_map(scans[1]) else None
+    if area is not None and (deviations or tolerance is not None):
+        raise InputError("A map keeps too few points to measure deviations from. Use the cloud that it was made of.")
     if deviations and not out and tolerance is None:
         raise InputError("--deviations are written with the moved source, so name a file for it with --out.")
     if len(up or ()) > 1 + is_pair:
@@ -131,7 +139,9 @@ def register(
     others = [Path(each) for each in (pipeline, detector, correspondences, initial) if each]
     _check_outputs(out, poses, report, names[:1] if is_pair else names, force, [*files, *others])
     options = pipeline, radius, device, keypoints, seed, detector
-    clouds = [read_scan(scans[0], named[0]), read_scan(scans[1], named[-1])] if is_pair else []
+    clouds = [read_scan(scans[0], named[0])] if is_pair else []
+    if is_pair:  # of a map, only the coordinate system
+        clouds.append(read_scan(scans[1], named[-1]) if area is None else area.cloud(within=-math.inf))
     result: Registration | Assembly
     distances = None
     if is_pair:
@@ -142,7 +152,7 @@ def register(
             _load_kernels(pipeline, device, scale)
         result = desc3d.register(
             clouds[0],
-            clouds[1],
+            clouds[1] if area is None else area,
             *options,
             correspondences=matches,
             initial=_identity(clouds) if initial in AS_STORED else initial,
@@ -175,7 +185,7 @@ def register(
     for path in poses if trusted else ():
         desc3d.write_poses(path, result, names, force)
     if report:
-        desc3d.report(report, result, clouds, force, tolerance)
+        desc3d.report(report, result, clouds if area is None else [clouds[0], area], force, tolerance)
     if out and trusted:
         moved = result.merged() if isinstance(result, desc3d.Assembly) else clouds[0].moved(result.transform, clouds[1])
         if distances is not None:
@@ -237,10 +247,7 @@ def _check_outputs(
     for path in poses:
         check_pose_files(path, names, force, inputs)
     written = [*filter(None, (out, report)), *(own for path in poses for own in {path, *pose_files(path, names)})]
-    # Some file systems ignore case.
-    repeated = [path for path, count in Counter(str(path.resolve()).lower() for path in written).items() if count > 1]
-    if repeated:
-        raise InputError(f"Two of --out, --pose and --report would write the same file, {Path(repeated[0]).name}.")
+    check_distinct(written)
 
 
 def _check_faces(out: Path, files: Sequence[Path]) -> None:

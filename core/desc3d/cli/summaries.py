@@ -22,6 +22,8 @@ def show_registration(
         f"{outcome}: confidence {result.confidence:.2f}, {result.inliers} of {result.matches} matches agree,"
         f" overlap {result.overlap:.0%}, radius {result.radius:g}.{_unit_note(result)}"
     )
+    if result.keyframes:
+        note(f"It overlaps the keyframes {', '.join(map(str, result.keyframes))}.")
     if result.success and result.reason:
         note(f"But {result.reason}.")
     if result.success and result.rmse is not None:

@@ -27,6 +27,7 @@ from desc3d.files.fields import (
     widened,
 )
 from desc3d.files.formats import cloud_suffixes, format_to_write
+from desc3d.files.poses import POSES_OF_FOLDER, read_poses
 from desc3d.files.reading import read, scans_among, scans_in
 from desc3d.files.stations import SEPARATE_POSES, station_rows
 from desc3d.files.units import in_unit, parse_unit, unit_scaling
@@ -40,6 +41,7 @@ __all__ = [
     "GEO_KEYS",
     "NORMAL",
     "POINT_ARRAYS",
+    "POSES_OF_FOLDER",
     "PROJJSON",
     "PTS_INTENSITY",
     "QUALIFIER",
@@ -72,6 +74,7 @@ __all__ = [
     "named_by_content",
     "parse_unit",
     "read",
+    "read_poses",
     "rows_in",
     "scans_among",
     "scans_in",

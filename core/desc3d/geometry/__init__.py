@@ -15,10 +15,10 @@ from desc3d.geometry.free_space import (
 )
 from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
-from desc3d.geometry.motions import Motions
 from desc3d.geometry.model_views import count_in_view, is_supported
+from desc3d.geometry.motions import Motions
 from desc3d.geometry.neighbours import Grid, Neighbours
-from desc3d.geometry.oriented import SceneSurface, diameter_of, model_surface, scene_surface
+from desc3d.geometry.oriented import SceneSurface, background_of, diameter_of, model_surface, scene_surface
 from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, hovers, is_above, overlap_of
 from desc3d.geometry.poses import (
     distinct_poses,
@@ -61,14 +61,6 @@ from desc3d.geometry.vectors import (
 from desc3d.geometry.voxels import count_voxels, pair_radius, pick_radius, representatives, voxel_centroids, voxel_for
 
 __all__ = [
-    "count_in_view",
-    "is_supported",
-    "Grid",
-    "SceneSurface",
-    "diameter_of",
-    "model_surface",
-    "scene_surface",
-    "surface_errors",
     "COARSE_VOXEL",
     "NO_RANGE_IMAGE",
     "SYMMETRIC",
@@ -76,6 +68,7 @@ __all__ = [
     "Cloud",
     "Fit",
     "Floats",
+    "Grid",
     "Indices",
     "Mask",
     "Motions",
@@ -86,20 +79,24 @@ __all__ = [
     "Refinement",
     "Residuals",
     "Scan",
+    "SceneSurface",
     "Surface",
     "Vector",
     "add",
     "add_products",
     "azimuth_of",
+    "background_of",
     "central_moments",
     "clearance",
     "coarse_icp",
     "coarse_surface",
+    "count_in_view",
     "count_voxels",
     "cross",
     "cube_pixel",
     "denoised_eigenvalue",
     "dense_icp",
+    "diameter_of",
     "distinct_poses",
     "dot",
     "evaluate_poses",
@@ -115,9 +112,11 @@ __all__ = [
     "hovers",
     "inverse",
     "is_above",
+    "is_supported",
     "locate_sensor",
     "make_pose",
     "make_surface",
+    "model_surface",
     "move",
     "mutual_rows",
     "nearest",
@@ -136,12 +135,14 @@ __all__ = [
     "row_of",
     "scale_of",
     "scaled",
+    "scene_surface",
     "sorted_cells",
     "squared_distances",
     "sum_products",
     "sum_vectors",
     "suppress",
     "suppress_to_count",
+    "surface_errors",
     "surface_residuals",
     "tangent",
     "transformed",

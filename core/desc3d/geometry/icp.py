@@ -138,7 +138,14 @@ def _agree(pose: Points, own: Vector, other: Vector) -> bool:
 
 @kernel
 def _near_rows(
-    first: int, last: int, points: Points, normals: Points, surface: Surface, poses: Points, rows: Indices, frames: Points
+    first: int,
+    last: int,
+    points: Points,
+    normals: Points,
+    surface: Surface,
+    poses: Points,
+    rows: Indices,
+    frames: Points,
 ) -> None:
     """For each pose, points that land near the surface, and their centroid and extent there.
 

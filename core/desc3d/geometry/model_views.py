@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from desc3d.compute import kernel, launch
-from desc3d.geometry.arrays import Floats, Indices, Points
+from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.depth_image import Axes, axes_along, seen_towards
 from desc3d.geometry.icp import golden_stride
-from desc3d.geometry.oriented import SceneSurface, model_surface, scene_surface
+from desc3d.geometry.oriented import SceneSurface, background_of, model_surface, scene_surface
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL
 from desc3d.geometry.surface import Surface, nearest
@@ -30,6 +30,7 @@ class ViewCounts(NamedTuple):
     missing: Points  # the sensor had no return there
     occluded: Points
     far_occluded: Points
+    buried: Points  # behind a plane that is wider than the model
     violating: Points  # the sensor saw through it
     deeply_violating: Points  # and that away from its silhouette, which sensors draw badly
     # Sums over the supported area: of the squared distance, of 1 - the normals' cosine, and of the scene's variation.
@@ -46,9 +47,9 @@ class ViewCounts(NamedTuple):
     scatter: Points  # (H, 3, 3), of the supported area's normals
 
 
-IN_VIEW, SUPPORTED, TIGHT, HOVERING, BACKGROUND, MISSING, OCCLUDED, FAR_OCCLUDED, VIOLATING = range(9)
-DEEPLY_VIOLATING, SQUARES, MISALIGNMENT, VARIATION, CONTOUR, STEP_DOWN, CREASE, CONTINUING, STEP_UP = range(9, 18)
-UNSEEN, NORMALS, _KINDS = 18, 19, 25
+IN_VIEW, SUPPORTED, TIGHT, HOVERING, BACKGROUND, MISSING, OCCLUDED, FAR_OCCLUDED, BURIED, VIOLATING = range(10)
+DEEPLY_VIOLATING, SQUARES, MISALIGNMENT, VARIATION, CONTOUR, STEP_DOWN, CREASE, CONTINUING, STEP_UP = range(10, 19)
+UNSEEN, NORMALS, _KINDS = 19, 20, 26
 
 _V = COARSE_VOXEL
 # The margin around a rendering, and how far to either side of a silhouette the scene is looked at, in voxels.
@@ -62,7 +63,8 @@ def count_in_view(model: Scan, scene: Scan, poses: Points, probes: int, exact: b
     counts, surface = np.zeros((len(poses), _KINDS)), model_surface(model)
     centre = surface.points.mean(0)
     radius = float(np.linalg.norm(surface.points - centre, axis=1).max())
-    given = surface, tuple(centre), radius, scene_surface(scene), np.ascontiguousarray(poses), probes, exact
+    theirs = scene_surface(scene), background_of(scene, model)
+    given = surface, tuple(centre), radius, *theirs, np.ascontiguousarray(poses), probes, exact
     launch(_count, len(poses), *given, counts, grain=2 if exact else 16)
     return ViewCounts._make([*counts.T[:NORMALS], counts[:, NORMALS + np.array(SYMMETRIC)]])
 
@@ -94,6 +96,7 @@ def _count(
     centre: Vector,
     radius: float,
     scene: SceneSurface,
+    background: Mask,
     poses: Points,
     probes: int,
     exact: bool,
@@ -122,7 +125,7 @@ def _count(
                 is_interior = min(owners[y - 2, x], owners[y + 2, x], owners[y, x - 2], owners[y, x + 2]) >= 0
                 area *= length < depths[y, x] + 2.5 * _V
             if area > 0:
-                _count_point(scene, position, normal, length, area, is_interior, 2.6 * radius, tally)
+                _count_point(scene, position, normal, length, area, is_interior, background, tally)
 
 
 @kernel
@@ -157,7 +160,7 @@ def _count_point(
     length: float,
     area: float,
     is_interior: bool,
-    widest: float,
+    background: Mask,
     tally: Points,
 ) -> None:
     surface = scene.surface
@@ -169,7 +172,7 @@ def _count_point(
         if is_supported(offset, normal, cosine):
             tally[SUPPORTED] += area
             tally[TIGHT] += area * (abs(height) < 0.3 * _V) * (cosine > 0.95)
-            tally[BACKGROUND] += area * (scene.extents[j] > widest)
+            tally[BACKGROUND] += area * background[j]
             tally[SQUARES] += area * (height / _V) ** 2
             tally[MISALIGNMENT] += area * (1 - cosine)
             tally[VARIATION] += area * surface.variation[j]
@@ -184,6 +187,7 @@ def _count_point(
         tally[MISSING] += area * (seen < 0)
         tally[OCCLUDED] += area * (beyond < -1.2)
         tally[FAR_OCCLUDED] += area * (beyond < -4)
+        tally[BURIED] += area * (beyond < -1.2) * background[seen]
         tally[VIOLATING] += area * (beyond > 1.2)
         tally[DEEPLY_VIOLATING] += area * (beyond > 1.5) * is_interior
 

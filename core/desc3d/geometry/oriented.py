@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from desc3d.compute import kernel
-from desc3d.geometry.arrays import Indices, Points
+from desc3d.geometry.arrays import Indices, Mask, Points
 from desc3d.geometry.cells import cell_keys, number_cells
 from desc3d.geometry.depth_image import NO_DEPTH_IMAGE, DepthImage, depth_image
 from desc3d.geometry.normals import signs_from
 from desc3d.geometry.orientation import openness, outward_signs
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface
-from desc3d.geometry.segments import planar_segments, plane_extents
+from desc3d.geometry.segments import Planes, planar_segments, wide_planes
 from desc3d.geometry.sensor import fibonacci_directions
 from desc3d.geometry.surface import Surface, make_surface, rows_within
 from desc3d.geometry.vectors import add, dot, row_of, scaled
@@ -23,17 +23,19 @@ _CELL, _REACH = 1.3 * COARSE_VOXEL, 2.5
 # A side of a model's point is outside if it is at least this share as open as the other: if a file says so, and if not.
 _STATED, _UNSTATED = 0.25, 0.6
 _NEIGHBOURS = 160
+# In diameters of the model.
+_BACKGROUND = 1.3
 
 
 class SceneSurface(NamedTuple):
-    """A scene's oriented `surface`; its points' (N,) planar `segments`, with their (S,) `sizes`; the (N,) `extents` of
-    the wider planes that they lie on; and the `image` that its sensor saw, which is empty without one viewpoint.
+    """A scene's oriented `surface`; its points' (N,) planar `segments`, with their (S,) `sizes`; the wider
+    `planes` that they lie on; and the `image` that its sensor saw, which is empty without one viewpoint.
     """
 
     surface: Surface
     segments: Indices
     sizes: Indices
-    extents: Points
+    planes: Planes
     image: DepthImage
 
 
@@ -45,6 +47,12 @@ def model_surface(scan: Scan) -> Surface:
 def diameter_of(scan: Scan) -> float:
     """Of a model, in support radii."""
     return scan.derived(diameter_of, lambda _: diameter(coarse_surface(scan).points))
+
+
+def background_of(scene: Scan, model: Scan) -> Mask:
+    """(N,): which points of the scene's surface lie on a plane that is too wide to be part of the model."""
+    planes = scene_surface(scene).planes
+    return np.asarray((planes.extents > _BACKGROUND * diameter_of(model))[planes.numbers])
 
 
 def diameter(points: Points) -> float:
@@ -101,8 +109,8 @@ def _scene_surface(scan: Scan) -> SceneSurface:
     elif (signs := _stated_signs(scan)) is None:
         signs = outward_signs(coarse, _CELL, _REACH)
     surface = coarse._replace(normals=coarse.normals * signs[:, None])
-    segments = planar_segments(surface)[0]
-    return SceneSurface(surface, segments, np.bincount(segments), plane_extents(surface), image)
+    segments = planar_segments(surface)
+    return SceneSurface(surface, segments, np.bincount(segments), wide_planes(surface), image)
 
 
 @kernel

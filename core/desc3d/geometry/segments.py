@@ -1,6 +1,7 @@
 """Dividing a surface into nearly planar segments, by region growing. Lengths are in support radii."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,26 +24,38 @@ _ON_PLANE, _ROUGHEST = 0.04, 0.04
 _TILT_BY_NOISE = 25
 
 
-def planar_segments(surface: Surface, roughness: float = math.inf) -> tuple[Indices, Points]:
-    """Each point's (N,) segment, and each segment's (S,) extent.
+def planar_segments(surface: Surface) -> Indices:
+    """(N,): each point's segment."""
+    return _grow(surface, _flattest_first(surface), math.inf)[0]
 
-    A segment stops at points whose surface variation is over `roughness` times its own, as at a low step.
+
+class Planes(NamedTuple):
+    """For each of a surface's points, the (N,) number of the widest plane that it lies on; and the planes' (P,)
+    `extents`, (P, 3) `centres` and (P, 3) `normals`, of any sign. The last plane is of the points that lie on none.
     """
-    return _grow(surface, np.argsort(surface.variation.astype(np.float16), kind="stable"), roughness)
+
+    numbers: Indices
+    extents: Points
+    centres: Points
+    normals: Points
 
 
-def plane_extents(surface: Surface) -> Points:
-    """(N,): the extent of the plane that each point lies on, or 0. A wider support sees planes through their noise."""
-    points = surface.points
-    wide = with_normals(make_surface(voxel_centroids(points, _WIDE_VOXEL)[0], _WIDE_RADIUS))
-    segments, extents = planar_segments(wide, _ROUGHER)
-    found = np.zeros(len(points))
-    launch(_planes_under, len(points), surface, wide, extents[segments], found, grain=4096)
-    return found
+def wide_planes(surface: Surface) -> Planes:
+    """Found with a wider support, which sees planes through their noise."""
+    wide = with_normals(make_surface(voxel_centroids(surface.points, _WIDE_VOXEL)[0], _WIDE_RADIUS))
+    segments, extents, centres, normals = _grow(wide, _flattest_first(wide), _ROUGHER)
+    numbers = np.full(len(surface.points), len(extents))
+    planes = Planes(numbers, np.append(extents, 0), *(np.r_[each, np.zeros((1, 3))] for each in (centres, normals)))
+    launch(_planes_under, len(numbers), surface, wide, segments, planes, grain=4096)
+    return planes
+
+
+def _flattest_first(surface: Surface) -> Indices:
+    return np.argsort(surface.variation.astype(np.float16), kind="stable")
 
 
 @kernel
-def _planes_under(first: int, last: int, fine: Surface, wide: Surface, extents: Points, found: Points) -> None:
+def _planes_under(first: int, last: int, fine: Surface, wide: Surface, segments: Indices, planes: Planes) -> None:
     rows, count, centre = np.empty(_NEIGHBOURS, np.int64), 0, (math.inf, 0.0, 0.0)
     for i in range(first, last):
         point, normal = row_of(fine.points, i), row_of(fine.normals, i)
@@ -50,19 +63,24 @@ def _planes_under(first: int, last: int, fine: Surface, wide: Surface, extents: 
         if dot(moved, moved) > _WIDE_VOXEL**2:  # consecutive points are mostly neighbours
             count, centre = rows_within(wide, point, wide.radius, rows), point
         for j in rows[:count]:
-            if extents[j] > found[i]:
-                height, noise = dot(add(point, row_of(wide.points, j), -1.0), row_of(wide.normals, j)), wide.variation[j]
+            if planes.extents[segments[j]] > planes.extents[planes.numbers[i]]:
+                height = dot(add(point, row_of(wide.points, j), -1.0), row_of(wide.normals, j))
                 # A patch's points lie a third of its squared radius from its centre, and `variation` of that off it.
-                is_near = height**2 < _ON_PLANE**2 + min(noise, _ROUGHEST) * wide.radius**2
-                if is_near and abs(dot(normal, row_of(wide.normals, j))) > _PARALLEL - _TILT_BY_NOISE * noise:
-                    found[i] = extents[j]
+                is_near = height**2 < _ON_PLANE**2 + min(wide.variation[j], _ROUGHEST) * wide.radius**2
+                least = _PARALLEL - _TILT_BY_NOISE * wide.variation[j]
+                if is_near and abs(dot(normal, row_of(wide.normals, j))) > least:
+                    planes.numbers[i] = segments[j]
 
 
 @kernel
-def _grow(surface: Surface, seeds: Indices, roughness: float) -> tuple[Indices, Points]:
+def _grow(surface: Surface, seeds: Indices, roughness: float) -> tuple[Indices, Points, Points, Points]:
+    """Each point's segment, and the segments' extents, centres and normals.
+
+    A segment stops at points whose surface variation is over `roughness` times its own, as at a low step.
+    """
     points, normals = surface.points, surface.normals
     labels, queue, extents = np.full(len(points), -1), np.empty(len(points), np.int64), np.empty(len(points))
-    rows, count = np.empty(_NEIGHBOURS, np.int64), 0
+    rows, count, planes = np.empty(_NEIGHBOURS, np.int64), 0, np.empty((2, len(points), 3))
     for seed in seeds:
         if labels[seed] >= 0:
             continue
@@ -87,5 +105,7 @@ def _grow(surface: Surface, seeds: Indices, roughness: float) -> tuple[Indices, 
         for row in queue[:size]:
             offset = add(row_of(points, row), end, -1.0)
             longest = max(longest, dot(offset, offset))
+        for axis in range(3):
+            planes[0, count, axis], planes[1, count, axis] = sums[axis] / size, mean[axis]
         extents[count], count = math.sqrt(longest), count + 1
-    return labels, extents[:count]
+    return labels, extents[:count], planes[0, :count], planes[1, :count]

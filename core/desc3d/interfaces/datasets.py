@@ -34,6 +34,7 @@ class Scene:
     `keypoints` holds, for the scans that have one, a text file of the rows that a benchmark describes.
     `labels` holds, for labelled shapes, the rows that people marked as keypoints.
     `models` are the numbers of the scans that are objects to find in the others. Each instance of one is a pair.
+    `poses` take the keyframes of a sequence, in their order, into one frame.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Scene:
     keypoints: Mapping[int, Path] = field(default_factory=dict)
     labels: Mapping[int, Indices] = field(default_factory=dict)
     models: Sequence[int] = ()
+    poses: Mapping[int, Points] = field(default_factory=dict)
 
     def cloud(self, number: int) -> Cloud:
         scan = self.scans[number]

@@ -12,10 +12,10 @@ import numpy as np
 from desc3d.errors import InputError, NotAScanError
 from desc3d.files import as_cloud, read, scans_in, station_rows
 from desc3d.files.merging import SCAN
+from desc3d.files.poses import is_tum
 from desc3d.files.reading import Columns, ScanFile, column_names
 from desc3d.files.stations import station_of
 from desc3d.geometry import Cloud
-from desc3d.registration.pose_reading import is_tum
 
 MOST_SCANS = 5000
 _MOST_POSE_BYTES = 1000 * MOST_SCANS
@@ -67,7 +67,7 @@ def _holds_poses(path: Path) -> bool:
             if rows.shape[1:] == (12,):  # KITTI's
                 return bool(np.allclose(np.linalg.det(rows.reshape(-1, 3, 4)[..., :3]), 1, atol=0.01))
             return is_tum(rows) or (rows.shape[1:] == (4,) and not len(rows) % 4 and np.all(rows[3::4] == [0, 0, 0, 1]))
-    return False 
+    return False
 
 
 def listed(scans: Any, columns: Columns = None, most: int = MOST_SCANS) -> list[Any]:

@@ -11,12 +11,14 @@ from desc3d.errors import InputError
 from desc3d.files import check_output, write_atomically
 from desc3d.geometry import Points
 from desc3d.registration import Registration
+from desc3d.registration.instances.bop import Sighting, as_bop
 from desc3d.registration.multiway import Assembly
 from desc3d.registration.multiway.g2o import as_g2o
 
 Result = Registration | Assembly
 
 _SUFFIXES = (".txt", ".json", ".log", ".g2o")
+_INSTANCE_SUFFIXES = (".txt", ".json", ".csv")
 G2O_IS_FOR_MANY = "A .g2o file holds the pose graph of many scans. For a pair, .json has the information matrix."
 
 
@@ -72,6 +74,26 @@ def _as(suffix: str, result: Result, names: Sequence[str]) -> str:
     return as_g2o(result)
 
 
+def instances_as(suffix: str, sightings: Sequence[Sighting]) -> str:
+    """In JSON, one list of the instances, each with its files. In text, their matrices, each under a comment."""
+    if suffix == ".csv":
+        return as_bop(sightings)
+    listed = [(own, each) for own in sightings for each in own.instances]
+    if suffix == ".json":
+        rows = [{"model": own.model, "scene": own.scene} | _plain(each) for own, each in listed]
+        return json.dumps(rows, default=_plain) + "\n"
+    comments = (f"{own.model} in {own.scene}, confidence {each.confidence:.3f}".splitlines() for own, each in listed)
+    return "".join(
+        f"# {' '.join(text)}\n{as_matrix(own[1].transform)}" for text, own in zip(comments, listed, strict=True)
+    )
+
+
+def check_instance_file(path: Path, replace: bool, inputs: Sequence[Path]) -> None:
+    if path.suffix.lower() not in _INSTANCE_SUFFIXES:
+        raise InputError(f"{path}: instances go into {', '.join(_INSTANCE_SUFFIXES)} files.")
+    check_output(path, replace, inputs)
+
+
 def pose_files(path: Path, names: Sequence[str]) -> list[Path]:
     """What `write_poses` may write: the file or, in a folder, one for each name."""
     if path.suffix.lower() in _SUFFIXES:
@@ -94,15 +116,19 @@ def check_pose_files(path: Path, names: Sequence[str], replace: bool, inputs: Se
 
 
 def write_poses(
-    path: str | os.PathLike[str], result: Result, names: Sequence[str] = ("source", "target"), replace: bool = False
+    path: str | os.PathLike[str],
+    result: Result | Sequence[Registration],
+    names: Sequence[str] = ("source", "target"),
+    replace: bool = False,
 ) -> None:
     """Write a result's poses for other programs. They act on the coordinates as the scans' files have them.
 
     Args:
         path: A `.txt` for 4x4 matrices, a `.json` for the whole result, a `.log` in 3DMatch's format, or a `.g2o`
             for many scans' pose graph. A name with no suffix is a folder, which gets a `.txt` for each aligned scan.
-        result: A `Registration` or an `Assembly`. A pair that is no success can be written only as `.json`.
-        names: The files of a pair's source and target. An `Assembly` has its own.
+        result: A `Registration` or an `Assembly`. A pair that is no success can be written only as `.json`. Or the
+            list that `find` returns, for a `.txt`, a `.json`, or a `.csv` in BOP's format.
+        names: The files of a pair's source and target, or of the model and the scene. An `Assembly` has its own.
         replace: Whether existing files may be replaced.
 
     Returns:
@@ -111,6 +137,10 @@ def write_poses(
     Example:
         desc3d.write_poses("pose.json", desc3d.register("source.ply", "target.ply"))
     """
+    if isinstance(result, Sequence):
+        check_instance_file(path := Path(path), replace, [Path(name) for name in names])
+        text = instances_as(path.suffix.lower(), [Sighting(os.fspath(names[0]), os.fspath(names[-1]), result)])
+        return write_atomically(path, text.encode(errors="replace"), replace)
     path, many = Path(path), isinstance(result, Assembly)
     names = [scan.name for scan in result.scans] if isinstance(result, Assembly) else names
     check_pose_files(path, names if many else names[:1], replace, [Path(name) for name in names])

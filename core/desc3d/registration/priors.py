@@ -10,10 +10,10 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from desc3d.errors import InputError
+from desc3d.files.poses import read_pose
 from desc3d.geometry import Points, Scan, make_pose, move, scale_of
 from desc3d.interfaces import MOST_TILT, Guess, Prior
 from desc3d.registration.planar import UP
-from desc3d.registration.pose_reading import read_pose
 
 # Unless `within` says otherwise, a guess is off by at most so many degrees and support radii.
 _WITHIN = 30.0, 3.0
@@ -77,7 +77,9 @@ def _numbers(given: Any) -> Points:
     return numbers if np.isfinite(numbers).all() else np.empty(0)
 
 
-def checked_pose(initial: Any, units: tuple[Points, Points], scaling: bool | None, name: str = "The initial pose") -> Points:
+def checked_pose(
+    initial: Any, units: tuple[Points, Points], scaling: bool | None, name: str = "The initial pose"
+) -> Points:
     """A matrix, result or file as a (4, 4) similarity in the common unit. `scaling` is None where it is no option."""
     is_file = isinstance(initial, str | os.PathLike)
     name = f"The pose in {os.fspath(initial)}" if is_file else name

@@ -1,6 +1,7 @@
 """The points of each scan that a report shows, and how far they end from the other scans."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from desc3d.geometry import Cloud, Points, Scan, inverse, move, pick_radius
 from desc3d.geometry.overlap import distances_to
 from desc3d.geometry.voxels import capped
 from desc3d.registration import Registration
+from desc3d.registration.maps.map import Map, is_map
 from desc3d.registration.multiway import Assembly
 from desc3d.registration.scale_search import scaled
 
@@ -45,7 +47,8 @@ class Layer:
 
 
 def pair_layers(result: Registration, source: Any, target: Any) -> dict[int, Layer]:
-    clouds = {0: _cloud(source, "the source"), 1: _cloud(target, "the target")}
+    own = _cloud(source, "the source")
+    clouds = {0: own, 1: _cloud(_part_of_map(target, own, result) if is_map(target) else target, "the target")}
     # Under a similarity, the source is shown at the target's scale throughout.
     clouds[0] = replace(scaled(clouds[0], result.scale), header=clouds[0].header)
     pose, radius = result.transform @ np.diag([1 / result.scale] * 3 + [1]), result.radius or pick_radius([clouds[1]])
@@ -54,6 +57,25 @@ def pair_layers(result: Registration, source: Any, target: Any) -> dict[int, Lay
     else:
         layers = _shown(clouds, 1, radius, {}, [])
     return layers | {0: replace(layers[0], scaling=layers[0].scaling @ np.diag([result.scale] * 3 + [1]))}
+
+
+def _part_of_map(given: Any, source: Cloud, result: Registration) -> Cloud:
+    """What lies around the source or, if it has no pose, all of it."""
+    area = given if isinstance(given, Map) else Map.load(given)
+    if result.matched is None:
+        return area.cloud()
+    placed = move(source.points, result.transform)
+    centre = np.median(placed, axis=0)
+    return area.cloud(centre, 1.3 * float(np.quantile(np.linalg.norm(placed - centre, axis=1), 0.98)))
+
+
+def instance_layers(instances: Sequence[Registration], models: Sequence[Any], scene: Any) -> dict[int, Layer]:
+    """The scene, and then each instance. There is one model for all, or one for each."""
+    read = {id(model): _cloud(model, "the model") for model in models}
+    clouds = {0: _cloud(scene, "the scene")} | {n + 1: read[id(models[n % len(models)])] for n in range(len(instances))}
+    poses = dict(enumerate([np.eye(4), *(each.transform for each in instances)]))
+    radius = min((each.radius for each in instances), default=None) or pick_radius([clouds[0]]) / 4
+    return _shown(clouds, 0, radius, poses, [(0, number) for number in clouds if number])
 
 
 def multiway_layers(result: Assembly) -> dict[int, Layer]:

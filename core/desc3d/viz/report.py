@@ -8,22 +8,23 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from desc3d.errors import InputError
-from desc3d.files import check_output, write_atomically
+from desc3d.files import as_cloud, check_output, write_atomically
 from desc3d.registration import Registration
 from desc3d.registration.multiway import Assembly
 from desc3d.registration.pose_files import Result, as_matrix
 from desc3d.viz.findings import Lengths, ProjectFindings, explained, pair_figures
 from desc3d.viz.graph_layout import graph_layout
-from desc3d.viz.layers import multiway_layers, pair_layers
+from desc3d.viz.layers import instance_layers, multiway_layers, pair_layers
 from desc3d.viz.scene import Scene
 
 
 def report(
     path: str | os.PathLike[str],
-    result: Result,
+    result: Result | Sequence[Registration],
     clouds: Sequence[Any] = (),
     replace: bool = False,
     tolerance: float | None = None,
@@ -32,8 +33,9 @@ def report(
 
     Args:
         path: The `.html` to write.
-        result: From `register` or `register_many`.
-        clouds: For a pair, the source and the target.
+        result: From `register`, `register_many` or `find`.
+        clouds: For a pair, the source and the target, which may be a `Map`. For instances, the model and the scene;
+            or the model of each, and then the scene.
         replace: Whether an existing file may be replaced.
         tolerance: A length in the result's unit, against which the page's opening figures pass or fail.
 
@@ -47,6 +49,13 @@ def report(
         raise InputError(f"The tolerance must be a length of 0 or more, not {tolerance!r}.")
     if isinstance(result, Assembly):
         template, contents = "many.html", _of_many(result, tolerance)
+    elif isinstance(result, Sequence):
+        if len(clouds) not in (2, max(len(result) + 1, 2)):
+            raise InputError(
+                "The report of instances needs their clouds, as in report(path, instances, [model, scene])."
+            )
+        template, contents = "instances.html", _of_instances(result, clouds[:-1], clouds[-1])
+        result = result[0] if result else Registration(np.eye(4), 0.0, contents["scene"].radius)
     elif len(clouds) == 2:
         template, contents = "pair.html", _of_pair(result, *clouds)
     else:
@@ -81,6 +90,16 @@ def _of_pair(result: Registration, source: Any, target: Any) -> dict[str, Any]:
         "names": _short([layer.name for layer in scene.layers.values()]),
         "data": scene.data() | {"lines": scene.lines(result.matched)},
     }
+
+
+def _of_instances(instances: Sequence[Registration], models: Sequence[Any], cloud: Any) -> dict[str, Any]:
+    layers = instance_layers(instances, models, cloud)
+    scene = Scene(layers, 0, min((each.radius for each in instances), default=layers[0].width / 20))
+    names = [layer.name for layer in layers.values()] if instances else [layers[0].name, as_cloud(models[0]).name]
+    data = scene.data() | {"neighbours": {number: [0] for number in layers if number}, "close": True}
+    for drawn in data["scans"]:
+        drawn["framed"] = bool(drawn["number"]) or not instances
+    return {"scene": scene, "instances": instances, "names": [Path(name).name for name in names], "data": data}
 
 
 def _short(names: list[str]) -> list[str]:

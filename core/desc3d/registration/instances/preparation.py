@@ -92,7 +92,9 @@ def _remembered(recent: _Recent[Prepared], cloud: Cloud, unit: float | None) -> 
     def prepare() -> Prepared:
         own = in_unit(usable(cloud), unit)
         if len(np.unique(own.points[:: len(own) // 1000 + 1], axis=0)) < _FEWEST_POINTS:
-            raise InputError(f"There are too few points in {cloud.name} to show a shape: give {_FEWEST_POINTS} or more.")
+            raise InputError(
+                f"There are too few points in {cloud.name} to show a shape: give {_FEWEST_POINTS} or more."
+            )
         return Prepared(own.subset(np.arange(len(own))))  # a copy, since the caller may reuse its arrays
 
     content = cloud.points, cloud.normals, cloud.faces, cloud.viewpoint, *cloud.fields.values()

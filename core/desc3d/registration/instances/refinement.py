@@ -39,7 +39,8 @@ def refined_instance(registrar: Registrar, model: Scan, scene: Scan, pose: Point
     near = _points_around(scene, pose[:3, 3], diameter_of(model))
     on_model = KDTree(move(shown, pose)).query(near, distance_upper_bound=1.3 * COARSE_VOXEL)[0] < np.inf
     source, target = (
-        Scan(Cloud(scan.to_cloud(points)), scene.radius, 0.0) for scan, points in ((model, shown), (scene, near[on_model]))
+        Scan(Cloud(scan.to_cloud(points)), scene.radius, 0.0)
+        for scan, points in ((model, shown), (scene, near[on_model]))
     )
     start = source.pose_between_scans(target, model.pose_between_clouds(scene, pose))
     refined = registrar.refiner.refine(source, target, start[None]).poses

@@ -7,14 +7,14 @@ from desc3d.geometry.cells import cell_keys
 from desc3d.geometry.icp import golden_stride
 from desc3d.geometry.model_views import count_in_view
 from desc3d.geometry.neighbours import Grid
-from desc3d.geometry.oriented import diameter_of, model_surface, oriented_voxels, scene_surface
+from desc3d.geometry.oriented import background_of, diameter_of, model_surface, oriented_voxels, scene_surface
 from desc3d.geometry.point_pairs import MOST_POINTS, PairTable, pair_table, vote
 from desc3d.geometry.surface import Surface
 
 # Pairs are made of points this far apart, or whose normals' cosine is below the second number.
 _STEP, _SAME_NORMAL = 0.24, 0.8
-# The longest pair, and the extent from which a plane is background, in diameters of the model.
-_REACH, _BACKGROUND = 0.6, 1.3
+# The longest pair, in diameters of the model.
+_REACH = 0.6
 # One point in each voxel of this size collects votes.
 _REFERENCE_VOXEL = 0.65
 # In each cell of this many diameters, so many poses go on to ICP, if they have this share of the best one's votes.
@@ -29,7 +29,7 @@ _GLANCE, _LEAST_SUPPORTED, _MOST_VIOLATING = 150, 0.22, 0.55
 def voted_poses(model: Scan, scene: Scan) -> Refinement:
     """Coarsely refined and distinct, from all over the scene."""
     ours, theirs, diameter = model_surface(model), scene_surface(scene), diameter_of(model)
-    foreground = theirs.extents < _BACKGROUND * diameter
+    foreground = ~background_of(scene, model)
     surface = theirs.surface
     points, normals = oriented_voxels(surface.points[foreground], surface.normals[foreground], _STEP, _SAME_NORMAL)
     poses = np.empty((0, 4, 4))
@@ -72,7 +72,9 @@ def _local_maxima(poses: Points, votes: Points, points: Points, diameter: float)
     return poses[distinct_poses(poses, points, _SAME_START)]
 
 
-def _oriented_icp(model: Surface, scene: Surface, poses: Points, probes: int, sample: int, iterations: int) -> Refinement:
+def _oriented_icp(
+    model: Surface, scene: Surface, poses: Points, probes: int, sample: int, iterations: int
+) -> Refinement:
     count = len(model.points)
     rows = np.arange(min(probes, count)) * golden_stride(count) % count
     settings = sample, iterations, 0.01, 0.003, 0.02

@@ -12,8 +12,8 @@ from desc3d.geometry import Floats, Indices, nearest_rows, squared_distances
 from desc3d.geometry.cells import grouped
 from desc3d.registration.maps.packed import PackedFeatures
 
-# The lists that are searched for a descriptor, and their number as a multiple of the root of the keypoints.
-_PROBED, _LISTS = 4, 1.5
+# The lists that are searched for a descriptor, usually and thoroughly; and their number, over the root of the keypoints.
+_PROBED, _LISTS = (4, 8), 1.5
 # The centroids are found anew when the keypoints have grown by this factor, from so many for each, in so many steps.
 _REGROWTH, _SAMPLES_A_LIST, _STEPS = 4, 24, 5
 _BLOCK = 2**16
@@ -69,10 +69,10 @@ class Index:
             segments[-2:] = [Segment.joined(*segments[-2:])]
         return Index(self.centroids, tuple(segments))
 
-    def nearest(self, descriptors: Floats, count: int) -> tuple[Indices, PackedFeatures]:
+    def nearest(self, descriptors: Floats, count: int, thorough: bool = False) -> tuple[Indices, PackedFeatures]:
         """Up to `count` neighbours of each of the (K, D) descriptors, the closest of all first, and whose they are."""
         table = squared_distances(torch.from_numpy(descriptors), torch.from_numpy(self.centroids))
-        lists = table.topk(min(_PROBED, len(self.centroids)), largest=False).indices.numpy()
+        lists = table.topk(min(_PROBED[thorough], len(self.centroids)), largest=False).indices.numpy()
         distances = np.full((len(descriptors), count), np.inf, np.float32)
         found, begun = np.full(distances.shape, -1), 0
         for segment in self.segments:

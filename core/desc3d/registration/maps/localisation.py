@@ -1,60 +1,33 @@
 """Locating a scan in a map: retrieve the likely places, and register it with the submap at each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from desc3d.geometry import Cloud, Points, Scan, distinct_poses, pick_radius, pose_distances
-from desc3d.interfaces import FeaturePair, Level, Matches, Prior, Problem, Status, Verification
+from desc3d.interfaces import Status
 from desc3d.registration.alignment import Attempt, checked_attempts, cut_short, unchecked
 from desc3d.registration.estimate import Estimate
-from desc3d.registration.extraction import feature_pair, scan_features
-from desc3d.registration.final_fit import fitted
+from desc3d.registration.extraction import scan_features
 from desc3d.registration.maps.contents import Contents
+from desc3d.registration.maps.keypoints import query_levels
 from desc3d.registration.maps.retrieval import SAME_PLACE, Place, index_for, places
-from desc3d.registration.maps.submaps import Submap, overlapped_keyframes, reach_of, submap
-from desc3d.registration.maps.tiling import keypoint_levels
+from desc3d.registration.maps.submap_registrar import SubmapRegistrar
+from desc3d.registration.maps.submaps import overlapped_keyframes, reach_of, submap
 from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
 
-# Levels with fewer keypoints than this are passed over, and of the others so many are tried, thinned to the last number.
-_FEWEST_KEYPOINTS, _LEVELS, _MOST_KEYPOINTS = 120, 2, 1500
-# At each level, so many places are verified, if they have this share of the best one's support.
-_MOST_PLACES, _RIVAL = 3, 0.6
-_LEAST_SUPPORT = 6
-_MATCHES_A_KEYPOINT = 2
+# At each level, so many places are verified, if they have this share of the best one's prominence, and the last number.
+_MOST_PLACES, _RIVAL, _LEAST_PROMINENCE = 3, 0.6, 1.3
+_FEW_KEYPOINTS = 300
 _AMBIGUOUS = 0.45
 # Radii further apart than this factor do not suit each other.
 _MISMATCH = 3.0
 _NOWHERE = "no place of the map fits the scan; check that it was taken there, and in the same unit"
 _REPEATS = "ambiguous: several places of the map fit; choose among the alternatives, or give an initial pose"
 _NOT_NEAR = "no place near the initial pose fits the scan; check that it is from scan to map, or widen `within`"
-
-
-class _InSubmap(Registrar):
-    """Registers with the submap's stored features, and from the poses that retrieved it."""
-
-    def __init__(self, registrar: Registrar, found: Submap, keypoints: Iterable[Points], poses: Points) -> None:
-        vars(self).update(vars(registrar))
-        self.found, self.keypoints, self.poses = found, keypoints, found.poses_into(poses)
-
-    def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level]:
-        return (Level(own, self.found.features.positions) for own in self.keypoints)
-
-    def focus(self, level: Level | None, earlier: Verification | None, prior: Prior) -> Level | None:
-        return level
-
-    def describe(self, source: Scan, target: Scan, level: Level | None) -> FeaturePair:
-        assert level is not None
-        return feature_pair(self.pipeline, scan_features(self.pipeline, source, level.source), self.found.features)
-
-    def solve(self, problem: Problem) -> Points:
-        assert problem.features is not None
-        best = problem.matches[: _MATCHES_A_KEYPOINT * len(problem.features.source.positions)]
-        return np.concatenate([super().solve(replace(problem, matches=best)), self.poses])
 
 
 @dataclass(frozen=True)
@@ -80,9 +53,8 @@ class Localisation:
                 verified += [(place, attempt)] if attempt else []
             if any(_is_aligned(own) for _, own in verified):
                 break
-        best = self._concluded([attempt for _, attempt in verified])
-        yield best
-        yield replace(best, estimate=fitted(best.estimate, self.registrar.refiner))
+        # A map keeps too few points for the dense fit that ends a pair.
+        yield self._concluded([attempt for _, attempt in verified])
 
     def keyframes(self, attempt: Attempt) -> tuple[int, ...]:
         """Those that a successful attempt overlaps."""
@@ -99,34 +71,25 @@ class Localisation:
         """One point, whose units are the map's."""
         return Scan(self.contents.origin[None], self.contents.radius, 0.0)
 
-    def _keypoints(self) -> Iterator[Points]:
-        levels = keypoint_levels(self.registrar.pipeline, self._source)
-        count = 0
-        for keypoints in levels:
-            if len(keypoints) >= _FEWEST_KEYPOINTS:
-                yield keypoints[:: len(keypoints) // (_MOST_KEYPOINTS << count) + 1]
-                count += 1
-        if not count:
-            yield keypoints
-
     def _rounds(self) -> Iterator[list[Place]]:
         """The places to try together: a guess, and then the best at each level of keypoints."""
         prior = self.known.prior(self._source, self._frame)
         if prior.guess and prior.guess.distance < reach_of(self._source):
-            yield [Place(prior.guess.pose[None], 0, None)]
+            yield [Place(prior.guess.pose[None])]
         index = index_for(self.contents, self._source, prior)
-        for keypoints in islice(self._keypoints(), _LEVELS):
+        for level, keypoints in enumerate(query_levels(self.registrar.pipeline, self._source)):
+            thorough = level > 0 or len(keypoints) < _FEW_KEYPOINTS
             features = scan_features(self.registrar.pipeline, self._source, keypoints)
-            found = places(self.registrar, self.contents, index, self._source, features, prior)[:_MOST_PLACES]
-            yield [place for place in found if place.support >= max(_RIVAL * found[0].support, _LEAST_SUPPORT)]
+            found = places(self.registrar, self.contents, index, self._source, features, prior, thorough)[:_MOST_PLACES]
+            yield [place for place in found if place.prominence >= max(_RIVAL * found[0].prominence, _LEAST_PROMINENCE)]
 
     def _at(self, place: Place) -> Iterator[Attempt]:
         """A guess is tried on geometry alone."""
         if found := submap(self.registrar.pipeline, self.contents, self._source, place.poses[0], place.tiles):
-            registrar = _InSubmap(self.registrar, found, self._keypoints(), place.poses)
+            registrar = SubmapRegistrar(self.registrar, found, place)
             prior = self.known.prior(self._source, found.scan)
-            estimates = registrar.estimates(self._source, found.scan, None, _LEVELS * bool(place.support), prior)
-            yield from checked_attempts(self.registrar, self._source, found.scan, estimates, only_successes=True)
+            estimates = registrar.estimates(self._source, found.scan, None, None if place.support else 0, prior)
+            yield from checked_attempts(registrar, self._source, found.scan, estimates, only_successes=True)
 
     def _are_one(self, one: Place, other: Place) -> bool:
         return bool(pose_distances(one.poses[:1], other.poses[0], self._source.points)[0] < SAME_PLACE)

@@ -23,7 +23,7 @@ from desc3d.registration.maps.index import Index
 from desc3d.registration.maps.mapfile import SUFFIX, read_map, write_map
 from desc3d.registration.maps.packed import PackedFeatures
 from desc3d.registration.maps.radius import cloud_radius, keyframe_radius
-from desc3d.registration.maps.sources import loaded, merged, pose_list, rigid_pose, scan_list
+from desc3d.registration.maps.sources import loaded, merged, pose_list, poses_beside, rigid_pose, scan_list
 from desc3d.registration.maps.tiling import Piece, cloud_pieces, cloud_tiles, keyframe_piece, keyframe_tile
 from desc3d.registration.planar import is_planar
 from desc3d.threads import own_threads
@@ -39,7 +39,7 @@ class Map:
     Args:
         scans: A cloud, as `register` takes one; several, or a folder of them; or None to start with no keyframes.
         poses: If the scans are keyframes, the pose of each into the map: (N, 4, 4), a pose file or an `Assembly`.
-            Without them, the scans are in one frame already, and are merged.
+            By default a folder's `poses.txt`. Without any, the scans are in one frame already, and are merged.
         pipeline: A preset, shorthand, spec, model file or `Pipeline`.
         radius: The support radius, in the map's unit. By default it suits the keyframes, or scans that see as high as
             the cloud is.
@@ -66,6 +66,7 @@ class Map:
         self._lock, self._pipeline = threading.Lock(), ready(pipeline, device)
         self._radius = None if radius in (None, "auto") else choose_radius(radius, ())
         self._contents: Contents | None = None
+        poses = poses_beside(scans) if poses is None else poses
         with progress_bar(progress) as bar:
             if scans is not None and poses is None:
                 self._contents = self._of_cloud(*merged(scan_list(scans)), bar)
@@ -191,7 +192,9 @@ class Map:
         stays = (own for own, pose in zip(headers, poses, strict=True) if np.array_equal(pose, np.eye(4)))
         frame = next((own for own in stays if own.crs and own.unit == header.unit), header)
         rigid = [rigid_pose(pose, own, frame, n) for n, (own, pose) in enumerate(zip(headers, poses, strict=True))]
-        return _indexed(self._pipeline, frame, radius, True, _keyframe_tiles(self._pipeline, pieces, bar), np.array(rigid))
+        return _indexed(
+            self._pipeline, frame, radius, True, _keyframe_tiles(self._pipeline, pieces, bar), np.array(rigid)
+        )
 
     @staticmethod
     def _described(contents: Contents, pipeline: Pipeline) -> Contents:

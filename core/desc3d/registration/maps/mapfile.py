@@ -77,7 +77,9 @@ def read_map(path: Path) -> Contents:
     crs = {int(number): bytes.fromhex(record) for number, record in stated["crs"].items()}
     header = Header((path,), crs, unit=stated["unit"], height_scale=stated["height_scale"])
     index = Index(arrays["centroids"], (segment,))
-    return Contents(header, stated["radius"], stated["keyframes"], stated["model"], tiles, arrays["poses"], index, check)
+    return Contents(
+        header, stated["radius"], stated["keyframes"], stated["model"], tiles, arrays["poses"], index, check
+    )
 
 
 def _opened(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:

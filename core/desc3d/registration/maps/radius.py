@@ -9,11 +9,11 @@ from desc3d.geometry import COARSE_VOXEL, Cloud, Points, pick_radius, voxel_for
 from desc3d.geometry.voxels import typical_radius
 
 # A scan of a place sees about as high as the place is, which for a street or a room is so many radii.
-_RADII_HIGH = 5
+_RADII_HIGH = 3.5
 # The thickness is measured in so many windows, each so many times as wide, on so many points.
 _WINDOWS, _WIDTH, _SAMPLE = 24, 2.0, 300_000
 # The coarse voxel leaves at most this share of the points, and in all at most the second number.
-_MOST_KEPT, _MOST_VOXELS = 0.75, 8e6
+_MOST_KEPT, _MOST_VOXELS = 0.7, 8e6
 _VOXELS_A_KEYFRAME, _VOXELS_MEASURED = 4500, 30_000
 
 

@@ -1,6 +1,6 @@
 """The places of a map where a scan may lie, by consensus among its nearest descriptors anywhere in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,23 +12,29 @@ from desc3d.registration.maps.packed import PackedFeatures
 from desc3d.registration.maps.submaps import reach_of
 from desc3d.registration.registrar import Registrar
 
-_NEIGHBOURS, _MOST_MATCHES = 2, 3000
+# The matches for each keypoint: usually, and at most, for a thorough search with few keypoints.
+_NEIGHBOURS, _MOST_MATCHES = (2, 5), 4000
 # Near a guess, so many keypoints are searched exhaustively, in place of the whole map's index.
 _EXHAUSTIVE = 30_000
 # In support radii: inliers in one voxel count once, and poses this close share a submap.
 _INLIER_VOXEL, SAME_PLACE = 0.5, 1.5
 _ROUNDS = 2
+# The runners-up show the support that chance gives. It is at least the first number, and at most that plus the second
+# for each keypoint: more than that is structure that repeats.
+_CHANCE = 4.0, 0.025
 
 
 @dataclass(frozen=True)
 class Place:
     """(H, 4, 4) `poses` from the scan's units to the map's, best first; that one's `support`, in voxels of inliers; and
-    the `tiles` that those lie in, those with most first. A guess has neither.
+    the `tiles` that those lie in, those with most first. `prominence` is its support over what chance gives. A guess
+    has none of these.
     """
 
     poses: Points
-    support: int
-    tiles: Indices | None
+    support: int = 0
+    tiles: Indices | None = None
+    prominence: float = 0.0
 
 
 def index_for(contents: Contents, source: Scan, prior: Prior) -> Index:
@@ -43,10 +49,11 @@ def index_for(contents: Contents, source: Scan, prior: Prior) -> Index:
 
 
 def places(
-    registrar: Registrar, contents: Contents, index: Index, source: Scan, features: ScanFeatures, prior: Prior
+    registrar: Registrar, contents: Contents, index: Index, source: Scan, features: ScanFeatures, prior: Prior, thorough: bool
 ) -> list[Place]:
     """The best supported first."""
-    rows, found = index.nearest(features.descriptors, _NEIGHBOURS)
+    count = int(np.clip(thorough * _MOST_MATCHES // (len(features.positions) + 1), *_NEIGHBOURS))
+    rows, found = index.nearest(features.descriptors, count, thorough)
     theirs = found.placed(contents.placements)
     matches = Matches(features.positions[rows], theirs.positions, features.frames[rows], theirs.frames)
     left, listed = np.ones(len(matches), np.bool_), list[Place]()
@@ -62,4 +69,7 @@ def places(
                 near = poses[pose_distances(poses, pose, features.positions) <= SAME_PLACE]
                 support = count_voxels(matches.source[inliers], _INLIER_VOXEL)
                 listed.append(Place(near, support, tiles[np.argsort(-votes, kind="stable")].astype(np.int64)))
-    return sorted((place for place in listed if place.support), key=lambda place: -place.support)
+    listed.sort(key=lambda place: -place.support)
+    ranked = [place.support for place in listed[1:4]] or [0]
+    chance = min(max(float(np.median(ranked)), _CHANCE[0]), _CHANCE[0] + _CHANCE[1] * len(features.positions))
+    return [replace(place, prominence=place.support / chance) for place in listed if place.support]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from desc3d.errors import InputError
-from desc3d.files import Header, as_cloud, in_unit, unit_scaling, usable
+from desc3d.files import POSES_OF_FOLDER, Header, as_cloud, in_unit, unit_scaling, usable
 from desc3d.files.crs import same_system
+from desc3d.files.poses import read_poses
 from desc3d.files.units import common_unit
 from desc3d.geometry import Cloud, Points, make_pose
 from desc3d.registration.listing import Found, listed
-from desc3d.registration.pose_reading import read_poses
 from desc3d.registration.priors import checked_pose
 
 _MOST_KEYFRAMES = 1_000_000
@@ -37,11 +37,20 @@ def merged(scans: Sequence[Any]) -> tuple[Cloud, Header]:
     if not clouds:
         raise InputError("There are no scans to make a map of.")
     header = next((each.header for each in clouds if each.header.crs), clouds[0].header)
-    if other := next((each for each in clouds if each.header.crs and not same_system(each.header.crs, header.crs)), None):
+    if other := next(
+        (each for each in clouds if each.header.crs and not same_system(each.header.crs, header.crs)), None
+    ):
         raise InputError(f"{other.name} is in another coordinate system than the others. Reproject it, or give poses.")
     header = replace(header, unit=header.unit or common_unit(each.header for each in clouds))
     parts = [in_unit(each, header.unit).points for each in clouds]
     return Cloud(parts[0] if len(parts) == 1 else np.concatenate(parts), clouds[0].name), header
+
+
+def poses_beside(scans: Any) -> Path | None:
+    """The pose file in a lone folder of keyframes."""
+    folder = scans[0] if isinstance(scans, list | tuple) and len(scans) == 1 else scans
+    is_there = isinstance(folder, str | os.PathLike) and Path(folder, POSES_OF_FOLDER).is_file()
+    return Path(folder, POSES_OF_FOLDER) if is_there else None
 
 
 def pose_list(poses: Any) -> Sequence[Any]:

@@ -14,8 +14,8 @@ from desc3d.registration.maps.packed import PackedFeatures
 
 # A submap takes keyframes until it has so many times the scan's points, but within these numbers.
 _TIMES, _KEYFRAMES = 3, (2, 6)
-# It has what lies in or beside the scan's cells of this size.
-_CELL = 1.0
+# It has what lies in or beside the scan's cells of this size, and keypoints likewise.
+_CELL, _KEYPOINT_CELL = 0.6, 0.3
 _BESIDE = np.array([(x << 42) + (y << 21) + z for x in (-1, 0, 1) for y in (-1, 0, 1) for z in (-1, 0, 1)])
 # A keyframe is overlapped if, of so many of its points, this share of the best keyframe's number lie on the scan.
 _PROBES, _OVERLAPPED = 300, 0.25
@@ -38,7 +38,7 @@ class Submap:
 
 def reach_of(source: Scan) -> float:
     """How far from its centre a scan extends, strays aside."""
-    return float(np.quantile(np.linalg.norm(source.downsampled(_CELL / 2), axis=1), 0.97)) + _CELL
+    return float(np.quantile(np.linalg.norm(source.downsampled(0.5), axis=1), 0.97)) + 1
 
 
 def submap(
@@ -58,11 +58,16 @@ def submap(
         return None
     tiles = [contents.tile(number) for number in numbers]
     points = np.concatenate([move(x.points, contents.placements[n]) for x, n in zip(tiles, numbers, strict=True)])
-    if not len(points := points[_beside(source, pose, points)]):
+    if not len(points := points[_beside(source, pose, points, _CELL)]):
         return None
     scan = pipeline.scan(Cloud(contents.origin + contents.radius * points, "the map"), contents.radius)
-    offset, packed = (scan.centre - contents.origin) / contents.radius, PackedFeatures.joined([x.features for x in tiles])
-    features = packed[_beside(source, pose, packed.positions_under(contents.placements))].placed(contents.placements)
+    offset, packed = (
+        (scan.centre - contents.origin) / contents.radius,
+        PackedFeatures.joined([x.features for x in tiles]),
+    )
+    features = packed[_beside(source, pose, packed.positions_under(contents.placements), _KEYPOINT_CELL)].placed(
+        contents.placements
+    )
     return Submap(scan, replace(features, positions=features.positions - offset), offset)
 
 
@@ -78,9 +83,9 @@ def overlapped_keyframes(contents: Contents, source: Scan, pose: Points) -> tupl
     return tuple(int(numbers[n]) for n in order if shared[n] > _OVERLAPPED * max(shared))
 
 
-def _beside(source: Scan, pose: Points, points: Points) -> Mask:
+def _beside(source: Scan, pose: Points, points: Points, cell: float) -> Mask:
     def cells(scan: Scan) -> Indices:
-        own = np.unique(cell_keys(scan.downsampled(_CELL / 2), _CELL))
+        own = np.unique(cell_keys(coarse_surface(scan).points, cell))
         return number_cells((own[:, None] + _BESIDE).ravel(), 8 * len(own))[1]
 
-    return are_listed(source.derived(_beside, cells), cell_keys(move(points, inverse(pose)), _CELL))
+    return are_listed(source.derived((_beside, cell), cells), cell_keys(move(points, inverse(pose)), cell))

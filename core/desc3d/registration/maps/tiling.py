@@ -1,13 +1,13 @@
 """Dividing a map into tiles, and describing them. Lengths are in support radii."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, product
 
 import numpy as np
 from rich.progress import Progress
 
-from desc3d.geometry import Cloud, Floats, Points, Scan, voxel_centroids
+from desc3d.geometry import Cloud, Floats, Points, voxel_centroids
 from desc3d.geometry.cells import cell_keys, grouped, sorted_cells
 from desc3d.geometry.voxels import middle
 from desc3d.interfaces import ScanFeatures
@@ -15,25 +15,16 @@ from desc3d.pipelines import Pipeline
 from desc3d.progress import map_with_progress
 from desc3d.registration.extraction import scan_features
 from desc3d.registration.maps.contents import Tile
+from desc3d.registration.maps.keypoints import keypoint_levels
 from desc3d.registration.maps.packed import PackedFeatures
 
 # The side of a cloud's tiles, and how far beyond it a descriptor may look.
 _SIDE, _HALO = 12.0, 3.0
 # Points are kept at this resolution.
 _VOXEL = 1 / 20
-# Where the solver has no levels: a keypoint for each voxel of these sizes.
-_KEYPOINT_VOXELS = 0.6, 0.3, 0.15
 
 # A tile's centre, and its points about that.
 Piece = tuple[Points, Floats]
-
-
-def keypoint_levels(pipeline: Pipeline, scan: Scan) -> Iterator[Points]:
-    """(K, 3) positions, coarse to fine, all for the one radius of a map."""
-    if levels := pipeline.solver.levels(scan, scan):
-        return (level.source for level in levels if level.scale == 1)
-    rng, counts = np.random.default_rng(0), (len(scan.downsampled(voxel)) for voxel in _KEYPOINT_VOXELS)
-    return (scan.points[pipeline.detector.select(scan.points, count, 1.0, rng)] for count in counts)
 
 
 def keyframe_piece(cloud: Cloud, radius: float) -> Piece:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from desc3d.errors import InputError
+from desc3d.files.poses import read_poses
 from desc3d.geometry import Points, Scan, move
 from desc3d.interfaces import Prior
-from desc3d.registration.pose_reading import read_poses
 from desc3d.registration.priors import Known, checked_pose
 
 # The scans are as they lie, as under the poses that their file stores.

@@ -23,10 +23,10 @@ from desc3d.pipelines.arguments import choose_radius
 from desc3d.pipelines.devices import on_best_device
 from desc3d.pipelines.digests import code_digest, digest
 from desc3d.progress import map_with_progress, progress_bar
+from desc3d.registration.listing import MOST_SCANS, Found, Station, listed
 from desc3d.registration.multiway.assembly import Assembly, Placement
 from desc3d.registration.multiway.guesses import Guesses, initial_poses
 from desc3d.registration.multiway.journal import Journal
-from desc3d.registration.listing import MOST_SCANS, Found, Station, listed
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
 from desc3d.registration.multiway.summary import Summary, reference_among

@@ -26,7 +26,7 @@ function selectScans(camera) {
   function show(shown, subject, label) {
     const absent = scans.filter((scan) => subject.includes(scan.number) && !scan.after);
     const remark = absent.map((scan) => ` ${nameOf(scan.number)} is left out, so only Before has it.`).join("");
-    choose({ shown, framed: shown, label: `Showing ${label}.${remark}` });
+    choose({ shown, framed: data.close ? subject : shown, label: `Showing ${label}.${remark}` });
     document.getElementById("views").scrollIntoView();
   }
 
@@ -36,7 +36,8 @@ function selectScans(camera) {
     event.preventDefault();
     if (focus) {
       const others = data.neighbours[focus];
-      show([+focus, ...others], [+focus], `${nameOf(+focus)} (${focus}) with its neighbours: ${others.join(", ")}`);
+      const company = data.close ? "in the scene" : `with its neighbours: ${others.join(", ")}`;
+      show([+focus, ...others], [+focus], `${nameOf(+focus)} (${focus}) ${company}`);
     } else {
       const ends = pair.split(" ").map(Number);
       show(ends, ends, ends.map((number) => `${nameOf(number)} (${number})`).join(" and "));

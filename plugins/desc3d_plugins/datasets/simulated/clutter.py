@@ -15,7 +15,7 @@ from desc3d_plugins.datasets.simulated.views import waves
 
 _PRESENT, _ABSENT = 3, 2
 # The shares of scenes that are bins, and that are fused from several views; and of models that are only one view.
-_BINS, _FUSED, _PARTIAL = 0.3, 0.15, 0.1
+_BINS, _FUSED, _PARTIAL = 0.35, 0.2, 0.1
 # The cell and the number of cells of the height field on which objects come to rest.
 _CELL, _CELLS = 0.07, 160
 _WORLD = np.eye(4)
@@ -84,7 +84,8 @@ def _thing(rng: np.random.Generator) -> _Thing:
 def _model(thing: _Thing, name: str, rng: np.random.Generator) -> Cloud:
     """A model is never quite the thing that was made."""
     points, normals = np.hsplit(thing.surface, 2)
-    points = points * rng.normal(1, 0.012, 3) + waves(rng, 0.3, 2, rng.uniform(0, 0.015))(points)
+    error = 0.003 + 0.02 * rng.random() ** 2
+    points = points * rng.normal(1, error, 3) + waves(rng, 0.3, 2, error)(points)
     kept = normals @ rng.normal(size=3) > 0 if rng.random() < _PARTIAL else slice(None)
     return Cloud(points[kept], name, normals=normals[kept] if rng.random() < 0.7 else None)
 
@@ -119,7 +120,9 @@ def _surroundings(width: float, is_bin: bool, rng: np.random.Generator) -> Solid
     world.add(BOX, _WORLD, (0, 0, -rng.uniform(1, 5)), (60, 60, 0.2))
     depth = rng.uniform(0.2, 1.3)
     for side in range(4 * is_bin):
-        world.add(BOX, make_pose(about(2, side * np.pi / 2)), (0.4 * width + 0.01, 0, depth / 2), (0.03, 0.8 * width, depth))
+        world.add(
+            BOX, make_pose(about(2, side * np.pi / 2)), (0.4 * width + 0.01, 0, depth / 2), (0.03, 0.8 * width, depth)
+        )
     for _ in range(rng.integers(3, 25)):
         size = np.exp(rng.normal(0, 0.7, 3) + rng.normal(-0.1, 0.4)).clip(0.05, 4)
         where = make_pose(about(2, rng.uniform(0, 7))) @ make_pose(None, np.array([0.6 * width + size.max() / 2, 0, 0]))

@@ -7,7 +7,7 @@ from desc3d_plugins.datasets.simulated.depth_camera import Waves
 from desc3d_plugins.datasets.simulated.rooms import at
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, ELLIPSOID, Solids, about
 
-_LENGTH = 150
+STREET_LENGTH = 150
 _WORLD = np.eye(4)
 
 
@@ -24,7 +24,7 @@ class Outdoors:
         half_width, green = self.draw(4, 10), self.draw(0.1, 1)
         for heading in 0, np.pi:
             kerb = at(0, 0, 0, heading) @ at(0, half_width)
-            self.add(BOX, kerb, (0, 1.5, 0), (_LENGTH, 3, self.draw(0.1, 0.4)))
+            self.add(BOX, kerb, (0, 1.5, 0), (STREET_LENGTH, 3, self.draw(0.1, 0.4)))
             for x in self._along(9, 28):
                 self._house(kerb @ at(x, self.draw(2, 10), 0, self.rng.normal(0, 0.15)))
             for x in self._along(5, self.draw(7, 30)):
@@ -67,7 +67,7 @@ class Outdoors:
         """A square of this side about the origin, of parallel streets."""
         block = self.draw(45, 80)
         for y in np.arange(-side / 2, side / 2, block):
-            for x in np.arange(-side / 2, side / 2, _LENGTH) + _LENGTH / 2:
+            for x in np.arange(-side / 2, side / 2, STREET_LENGTH) + STREET_LENGTH / 2:
                 self.solids.include(Outdoors(self.rng, ground=False).street(), at(x, y, 0, self.rng.normal(0, 0.1)))
         return self.solids
 
@@ -79,8 +79,8 @@ class Outdoors:
             self.add(ELLIPSOID, _WORLD, centre, (share * width, share * width, 0.55 * height), porous=porous)
 
     def _along(self, least: float, most: float) -> Points:
-        positions = np.cumsum(self.draw(least, most, int(_LENGTH / least))) - _LENGTH / 2
-        return np.asarray(positions[positions < _LENGTH / 2])
+        positions = np.cumsum(self.draw(least, most, int(STREET_LENGTH / least))) - STREET_LENGTH / 2
+        return np.asarray(positions[positions < STREET_LENGTH / 2])
 
     def _house(self, pose: Points) -> None:
         width, depth, height = self.draw([7, 7, 3], [22, 14, 14])

@@ -16,7 +16,9 @@ from desc3d.geometry import (
     Scan,
     SceneSurface,
     Surface,
+    Vector,
     add,
+    background_of,
     coarse_surface,
     count_in_view,
     diameter_of,
@@ -33,12 +35,14 @@ from desc3d.geometry import (
 )
 
 # Whether each column speaks for an instance (1) or against it (-1), or only tells the circumstances (0).
-INSTANCE_SIGNS = np.repeat([1, -1, 0], [14, 13, 5])
+INSTANCE_SIGNS = np.repeat([1, -1, 0], [14, 16, 5])
 
 _PROBES, _POSES_AT_ONCE = 1200, 256
 # The scene's points around a pose: those on the model; the sum of the shares of their segments that are so too; those
-# inside the model; and those just outside it.
-_EXPLAINED, _PURITY, _INSIDE, _BESIDE = range(4)
+# inside the model; and those just outside it. Last, how far it pokes through a wide plane that it touches, in voxels.
+_EXPLAINED, _PURITY, _INSIDE, _BESIDE, _PIERCING = range(5)
+# With so many of its points at the model, a plane counts by half.
+_TOUCHING = 8
 # In diameters: the mean distance to the true surface below which a pose is right, and above which it is wrong.
 _RIGHT, _WRONG = 0.025, 0.045
 
@@ -46,7 +50,7 @@ _RIGHT, _WRONG = 0.025, 0.045
 def instance_features(model: Scan, scene: Scan, candidates: Refinement) -> Points:
     """(H, len(INSTANCE_SIGNS)), mostly logs of shares."""
     counts = count_in_view(model, scene, candidates.poses, _PROBES)
-    explained, purity, inside, beside = _count_around(model, scene, candidates.poses).T
+    explained, purity, inside, beside, piercing = _count_around(model, scene, candidates.poses).T
     has_sensor, area = float(scene.cloud.viewpoint is not None), len(model_surface(model).points)
     in_view, supported = counts.in_view + 1, counts.supported + 1
     judged = in_view - counts.occluded - counts.missing
@@ -78,6 +82,9 @@ def instance_features(model: Scan, scene: Scan, candidates: Refinement) -> Point
         np.log(counts.misalignment / supported + 0.003),
         np.log(counts.continuing / met / 0.03 + 1),
         counts.step_up / met,
+        counts.buried / in_view,
+        np.log1p(piercing),
+        np.tanh(piercing / 3) ** 2,
         *np.log(np.array([inside, beside]) / (explained + 10) + 0.01),
     ]
     circumstances = has_sensor, np.log(area), np.log(diameter_of(model)), np.mean(coarse_surface(model).variation)
@@ -91,15 +98,16 @@ def instance_labels(model: Scan, poses: Points, truths: Points) -> tuple[Mask, M
 
 
 def _count_around(model: Scan, scene: Scan, poses: Points) -> Points:
-    ours, theirs, counts = model_surface(model), scene_surface(scene), np.zeros((len(poses), 4))
+    ours, theirs, counts = model_surface(model), scene_surface(scene), np.zeros((len(poses), 5))
     centre = (ours.points.min(0) + ours.points.max(0)) / 2
     radius = float(np.linalg.norm(ours.points - centre, axis=1).max()) + ours.radius
     grid = scene.derived(_count_around, lambda _: Grid(theirs.surface.points, 1.0))
+    background = background_of(scene, model)
     for start in range(0, len(poses), _POSES_AT_ONCE):
         own = poses[start : start + _POSES_AT_ONCE]
         near = grid.within((own[:, :3] @ np.append(centre, 1)).astype(np.float32), radius)
         neighbours = grid.order, near.index, near.starts, near.counts
-        launch(_count, len(own), ours, theirs, *neighbours, np.linalg.inv(own), counts[start:], grain=2)
+        launch(_count, len(own), ours, theirs, background, *neighbours, np.linalg.inv(own), counts[start:], grain=2)
     return counts
 
 
@@ -109,6 +117,7 @@ def _count(
     last: int,
     model: Surface,
     scene: SceneSurface,
+    background: Mask,
     order: Indices,
     index: Indices,
     starts: Indices,
@@ -116,7 +125,7 @@ def _count(
     inverses: Points,
     counts: Points,
 ) -> None:
-    explained = np.zeros(len(scene.sizes))
+    explained, touching = np.zeros(len(scene.sizes)), np.zeros(len(scene.planes.extents))
     for h in range(first, last):
         pose, tally, rows = inverses[h], counts[h], order[index[starts[h] : starts[h] + sizes[h]]]
         for row in rows:
@@ -124,6 +133,7 @@ def _count(
             i = nearest(model, position, model.radius)
             if i < 0:
                 continue
+            touching[scene.planes.numbers[row]] += background[row]
             normal, offset = row_of(model.normals, i), add(position, row_of(model.points, i), -1.0)
             height, cosine = dot(offset, normal), dot(rotated(pose, row_of(scene.surface.normals, row)), normal)
             # The nearest point of a thin wall may be on its other face.
@@ -136,3 +146,19 @@ def _count(
         for segment in scene.segments[rows]:
             tally[_PURITY] += explained[segment] ** 2 / scene.sizes[segment]
             explained[segment] = 0
+        for plane in scene.planes.numbers[rows]:
+            if touching[plane]:
+                centre, normal = row_of(scene.planes.centres, plane), row_of(scene.planes.normals, plane)
+                depth = _straddling(model.points, transformed(pose, centre), rotated(pose, normal)) / COARSE_VOXEL
+                tally[_PIERCING] = max(tally[_PIERCING], depth * touching[plane] / (touching[plane] + _TOUCHING))
+                touching[plane] = 0
+
+
+@kernel
+def _straddling(points: Points, centre: Vector, normal: Vector) -> float:
+    """How far the points reach on the side of a plane where they reach less far."""
+    lowest, highest = 0.0, 0.0
+    for i in range(0, len(points), 4):
+        height = dot(add(row_of(points, i), centre, -1.0), normal)
+        lowest, highest = min(lowest, height), max(highest, height)
+    return min(-lowest, highest)

@@ -10,6 +10,8 @@ from scipy.spatial.transform import Rotation
 from desc3d.errors import InputError, cause_of
 from desc3d.geometry import Points
 
+# The file that holds the poses of a folder's keyframes.
+POSES_OF_FOLDER = "poses.txt"
 _MOST_BYTES = 2**28
 
 

@@ -89,6 +89,17 @@ def same_joint_poses():
     )
 
 
+def same_place():
+    here, there = both(lambda device: desc3d.register(source, desc3d.Map(target, device=device), device=device))
+    assert abs(here.transform - there.transform)[:3, :3].max() < 0.02 and here.success == there.success
+
+
+def same_instances():
+    objects = open_dataset("clutter")[0]
+    here, there = both(partial(desc3d.find, objects.cloud(objects.pairs[0].source), objects.cloud(0)))
+    assert [each.confidence for each in here] == [each.confidence for each in there]
+
+
 def same_figures():
     with TemporaryDirectory() as cache:
         reports = both(partial(desc3d.evaluate, "default", "simulated", sample=1, keypoints=1000, cache=cache))
@@ -117,7 +128,7 @@ def calls():
     truth = scene.pairs[0].pose
     attempt("a guess and up", partial(same_pose, initial=truth, up=(truth[2, :3], "z"), keypoints=5000))
     attempt("correspondences", lambda: same_pose(correspondences=desc3d.register(source, target).matched))
-    for check in same_matches, same_matches_under_tf32, same_joint_poses, same_figures:
+    for check in same_matches, same_matches_under_tf32, same_joint_poses, same_place, same_instances, same_figures:
         attempt(check.__name__, check)
     for what, arguments, limit in ("an easy pair", {}, 20), ("a pair at 5000 keypoints", {"keypoints": 5000}, None):
         call = partial(desc3d.register, source, target, **arguments)

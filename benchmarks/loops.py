@@ -27,7 +27,9 @@ behind, revisits, allowed = protocol(scene)
 def peer(window):
     """Its recall and seconds a keyframe, on local maps of so many keyframes, joined by their true poses."""
     local = [
-        np.concatenate([move(clouds[n], inverse(poses[row]) @ poses[n]) for n in range(max(row - window + 1, 0), row + 1)])
+        np.concatenate(
+            [move(clouds[n], inverse(poses[row]) @ poses[n]) for n in range(max(row - window + 1, 0), row + 1)]
+        )
         for row in range(len(clouds))
     ]
     with TemporaryDirectory() as folder:

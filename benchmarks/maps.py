@@ -41,7 +41,9 @@ def located(area, sweeps):
         start = time.perf_counter()
         result = desc3d.register(points, area)
         elapsed = time.perf_counter() - start
-        rows.append((result.success, truth is not None and mean_error(points, result.transform, truth) < RIGHT, elapsed))
+        rows.append(
+            (result.success, truth is not None and mean_error(points, result.transform, truth) < RIGHT, elapsed)
+        )
     return np.array(rows)
 
 
@@ -99,7 +101,9 @@ def growth():
     for kind in "merged", "keyframes":
         for count in 7, 67:
             views = [view for street in streets[:count] for view in street]
-            given = [np.concatenate([merged(x) for x in streets[:count]])] if kind == "merged" else zip(*views, strict=True)
+            given = (
+                [np.concatenate([merged(x) for x in streets[:count]])] if kind == "merged" else zip(*views, strict=True)
+            )
             start = time.perf_counter()
             area = desc3d.Map(*given)
             name = f"{0.15 * count:.0f} km, {kind}"

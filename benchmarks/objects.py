@@ -102,7 +102,9 @@ def speed():
             own.append((time.perf_counter() - start, count_right(model, [np.array(pose)], truths)))
     ours, *peers = (np.median(own, axis=0)[0] for own in rows.values())
     for name, own in rows.items():
-        report(f"{name}: best pose right in {sum(x for _, x in own)} of {len(own)}; median", np.median(own, axis=0)[0], "s")
+        report(
+            f"{name}: best pose right in {sum(x for _, x in own)} of {len(own)}; median", np.median(own, axis=0)[0], "s"
+        )
     report("a prepared model in a new depth frame, median", ours, "s", under=0.5)
     report("  and the slowest", max(rows["desc3d"])[0], "s")
     report("speed-up on the faster peer", min(peers) / ours, "x", at_least=2)

@@ -5,6 +5,8 @@ from scipy.spatial.transform import Rotation
 
 from desc3d import Cloud
 from desc3d.geometry import make_pose, move
+from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, Solids
+from desc3d_plugins.datasets.simulated.structured_light import StructuredLight
 
 
 def pose_of(degrees=(0, 0, 0), shift=(0, 0, 0)):
@@ -43,6 +45,29 @@ def mural(seed, pattern=0, light=lambda shade, x: shade, stripes=False, field=No
     shade = light(1 / (1 + np.exp(-0.4 * np.sin(flat @ waves + paint.uniform(0, 7, 30)).sum(1))), flat[:, 0])
     fields = {field: shade} if field else dict.fromkeys(("red", "green", "blue"), (255 * shade).astype(np.uint8))
     return Cloud(np.c_[flat, rng.normal(0, 0.001, len(flat))], fields=fields)
+
+
+def solid(kind, size):
+    solids = Solids()
+    solids.add(kind, np.eye(4), (0, 0, 0), size)
+    return solids
+
+
+def bracket():
+    """About one unit long, and without symmetry."""
+    solids = solid(BOX, (1.0, 0.6, 0.2))
+    solids.add(BOX, np.eye(4), (0.4, 0.1, 0.3), (0.2, 0.4, 0.5))
+    solids.add(CYLINDER, np.eye(4), (-0.25, -0.1, 0.15), (0.3, 0.3, 0.35))
+    return solids
+
+
+def on_a_table(placed, camera, sensor=None):
+    """A depth frame of solids under their poses, on the plane z = 0."""
+    world = Solids()
+    world.add(BOX, np.eye(4), (0, 0, -0.1), (12, 12, 0.2))
+    for solids, pose in placed:
+        world.include(solids, pose)
+    return (sensor or StructuredLight(0.022, 0.3)).frame(world, camera, 3.6, np.random.default_rng(3))[0]
 
 
 def floor_plan(sensor, beams=720):

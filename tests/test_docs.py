@@ -18,6 +18,7 @@ from desc3d import registry
 from desc3d.cli import api_reference
 from desc3d.geometry import move
 from desc3d.training import loop
+from scenes import bracket, on_a_table, pose_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -107,6 +108,13 @@ def test_the_examples_run(page, desc, tmp_path, room, monkeypatch, request):
             write_ply(tmp_path / f"{name}.ply", points)
     for folder in "scans", "3dmatch/room":
         write_scene(tmp_path / folder, [source[::3], target[::3]], {(1, 0): room[2]})
+    for number, points in enumerate([source, target]):
+        write_ply(tmp_path / "keyframes" / f"{number}.ply", points)
+    np.savetxt(tmp_path / "keyframes" / "poses.txt", [room[2][:3].ravel(), np.eye(4)[:3].ravel()])
+    write_ply(tmp_path / "model.ply", bracket().sample(3000, np.random.default_rng(0)))
+    write_ply(
+        tmp_path / "scene.ply", on_a_table([(bracket(), pose_of(shift=(0, 0, 0.1)))], pose_of((180, 0, 0), (1, 0, 6)))
+    )
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (tmp_path / "spec.yaml").write_text("stages: [points, pointnet]\nradius: auto")
     with_settings = loop.with_settings

@@ -33,8 +33,8 @@ class Task(StrEnum):
     labels = "labels"
     rotation = "rotation"
     consistency = "consistency"
-    find = "find"
-    map = "map"
+    instances = "find"
+    loops = "map"
 
 
 _HEADINGS = {Task.labels: "IoU within", Task.rotation: "repeated, of the best", Task.consistency: "shapes"}
@@ -179,7 +179,9 @@ def evaluate(
 
 
 def _usual_task(scene: "Scene") -> Task:
-    return Task.labels if scene.labels else Task.find if scene.models else Task.map if scene.poses else Task.pairs
+    return (
+        Task.labels if scene.labels else Task.instances if scene.models else Task.loops if scene.poses else Task.pairs
+    )
 
 
 def _measure(task: Task, specs: Sequence[str], dataset: "Dataset", shared: dict[str, Any]) -> Callable[[str], Any]:
@@ -187,11 +189,11 @@ def _measure(task: Task, specs: Sequence[str], dataset: "Dataset", shared: dict[
     from desc3d.features.detection import open_detector
 
     for spec in specs:
-        (desc3d.compose if task in (Task.find, Task.map) else open_detector)(spec, shared["device"])
+        (desc3d.compose if task in (Task.instances, Task.loops) else open_detector)(spec, shared["device"])
     own = {name: shared[name] for name in ("sample", "device", "progress")}
-    if task == Task.find:
+    if task == Task.instances:
         return lambda spec: desc3d.evaluate_find(spec, dataset, **own)
-    if task == Task.map:
+    if task == Task.loops:
         return lambda spec: desc3d.evaluate_map(spec, dataset, radius=shared["radius"], **own)
     return lambda spec: desc3d.evaluate_keypoints(spec, dataset, task, **shared)
 

@@ -21,7 +21,7 @@ def make_map(
         typer.Option(
             "--poses",
             "--pose",
-            help="Each keyframe's pose into the map, in their order: KITTI's or TUM's text, 4x4 matrices, .json or .npy."
+            help="Each keyframe's pose into the map, in their order: KITTI's or TUM's rows, matrices, .json or .npy."
             " Default: a folder's poses.txt, or else the scans are in one frame.",
         ),
     ] = None,

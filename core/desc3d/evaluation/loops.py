@@ -60,7 +60,9 @@ def evaluate_map(
     with progress_bar(progress) as bar:
         for scene in first_scenes(dataset, _GENERATED_SCENES if sample is None else 1):
             if not scene.poses:
-                raise InputError(f"{dataset_name(dataset)} is no sequence of keyframes. It needs a poses.txt with a row each.")
+                raise InputError(
+                    f"{dataset_name(dataset)} is no sequence of keyframes. It needs a poses.txt with a row each."
+                )
             own = queries(model, scene, sample, radius)
             done[scene.name] = list(bar.track(own, sample or len(scene.poses), description=scene.name))
     return {name: _figures(own) for name, own in (done | {"all": sum(done.values(), [])}).items()}  # noqa: RUF017

@@ -44,16 +44,18 @@ class ViewCounts(NamedTuple):
     continuing: Points
     step_up: Points
     unseen: Points
+    surrounded: Points  # the share of a ring around the model in which the sensor had returns
     scatter: Points  # (H, 3, 3), of the supported area's normals
 
 
 IN_VIEW, SUPPORTED, TIGHT, HOVERING, BACKGROUND, MISSING, OCCLUDED, FAR_OCCLUDED, BURIED, VIOLATING = range(10)
 DEEPLY_VIOLATING, SQUARES, MISALIGNMENT, VARIATION, CONTOUR, STEP_DOWN, CREASE, CONTINUING, STEP_UP = range(10, 19)
-UNSEEN, NORMALS, _KINDS = 19, 20, 26
+UNSEEN, SURROUNDED, NORMALS, _KINDS = 19, 20, 21, 27
 
 _V = COARSE_VOXEL
 # The margin around a rendering, and how far to either side of a silhouette the scene is looked at, in voxels.
 _MARGIN, _OUTSIDE, _INSIDE = 4, 2.5, (1.0, 2.0, 3.0)
+_RING = 32
 
 
 def count_in_view(model: Scan, scene: Scan, poses: Points, probes: int, exact: bool = True) -> ViewCounts:
@@ -112,6 +114,10 @@ def _count(
         if is_rendered:
             _render(model, pose, sensor, axes, distance, depths, owners)
             _count_contour(model, pose, scene, axes, owners, tally)
+            for turn in np.arange(_RING) * (2 * math.pi / _RING):
+                outwards = add(scaled(axes[0], math.cos(turn)), axes[1], math.sin(turn))
+                seen = seen_towards(scene.image, add(transformed(pose, centre), outwards, 1.1 * radius))
+                tally[SURROUNDED] += (seen >= 0) / _RING
         for step in range(min(probes, count)):
             i = step * stride % count
             position, normal = transformed(pose, row_of(model.points, i)), rotated(pose, row_of(model.normals, i))

@@ -84,8 +84,9 @@ def _stated_signs(scan: Scan) -> Points | None:
 def _model_surface(scan: Scan) -> Surface:
     coarse = coarse_surface(scan)
     points, normals = coarse.points, coarse.normals
-    if is_stated := _stated_signs(scan) is not None:
-        given = np.nan_to_num(scan.cloud.normals / np.linalg.norm(scan.cloud.normals, axis=1, keepdims=True))
+    given, is_stated = scan.cloud.normals, _stated_signs(scan) is not None
+    if is_stated and given is not None:
+        given = np.nan_to_num(given) / np.linalg.norm(np.nan_to_num(given), axis=1, keepdims=True).clip(1e-300)
         points, normals = oriented_voxels(scan.to_local(scan.cloud.points), given, COARSE_VOXEL, -0.5)
         sharp = _as_surface(points, normals, coarse.radius)
         points, normals = sharp.points, _smoothed(sharp)
@@ -106,8 +107,9 @@ def _scene_surface(scan: Scan) -> SceneSurface:
     if scan.cloud.viewpoint is not None:
         signs = np.where(np.einsum("ij,ij->i", coarse.normals, scan.origin - coarse.points) < 0, -1.0, 1.0)
         image = depth_image(coarse.points, tuple(scan.origin), COARSE_VOXEL)
-    elif (signs := _stated_signs(scan)) is None:
-        signs = outward_signs(coarse, _CELL, _REACH)
+    else:
+        stated = _stated_signs(scan)
+        signs = outward_signs(coarse, _CELL, _REACH) if stated is None else stated
     surface = coarse._replace(normals=coarse.normals * signs[:, None])
     segments = planar_segments(surface)
     return SceneSurface(surface, segments, np.bincount(segments), wide_planes(surface), image)

@@ -80,7 +80,7 @@ def nearest(surface: Surface, place: Vector, radius: float) -> int:
 
 @kernel
 def rows_within(surface: Surface, place: Vector, radius: float, rows: Indices) -> int:
-    """Fill in as many as fit of the rows within `radius`, which is at most the surface's own, and return their count."""
+    """Fill in the rows within `radius`, which is at most the surface's own, as far as they fit. Return their count."""
     key, steps, gaps = block_of(place, surface.cell)
     points, table, firsts, count = surface.points, surface.table, surface.firsts, 0
     for corner in range(8):

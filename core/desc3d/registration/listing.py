@@ -66,7 +66,8 @@ def _holds_poses(path: Path) -> bool:
             rows = np.array(list(filter(None, lines)), float)
             if rows.shape[1:] == (12,):  # KITTI's
                 return bool(np.allclose(np.linalg.det(rows.reshape(-1, 3, 4)[..., :3]), 1, atol=0.01))
-            return is_tum(rows) or (rows.shape[1:] == (4,) and not len(rows) % 4 and np.all(rows[3::4] == [0, 0, 0, 1]))
+            are_matrices = rows.shape[1:] == (4,) and len(rows) % 4 == 0 and np.all(rows[3::4] == [0, 0, 0, 1])
+            return bool(are_matrices or is_tum(rows))
     return False
 
 

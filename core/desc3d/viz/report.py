@@ -96,7 +96,8 @@ def _of_instances(instances: Sequence[Registration], models: Sequence[Any], clou
     layers = instance_layers(instances, models, cloud)
     scene = Scene(layers, 0, min((each.radius for each in instances), default=layers[0].width / 20))
     names = [layer.name for layer in layers.values()] if instances else [layers[0].name, as_cloud(models[0]).name]
-    data = scene.data() | {"neighbours": {number: [0] for number in layers if number}, "close": True}
+    data: dict[str, Any] = scene.data()
+    data |= {"neighbours": {number: [0] for number in layers if number}, "close": True}
     for drawn in data["scans"]:
         drawn["framed"] = bool(drawn["number"]) or not instances
     return {"scene": scene, "instances": instances, "names": [Path(name).name for name in names], "data": data}

@@ -38,7 +38,7 @@ def viewpoints(cloud: Cloud) -> list[Points | None]:
     elif cloud.viewpoint is not None and cloud.viewpoint.any():
         return [stated]
     has_rival = scene.cost(-best) < scene.cost(best) + _AS_GOOD
-    return [centre + best, centre - best][: 1 + has_rival]
+    return [centre + best, centre - best] if has_rival else [centre + best]
 
 
 @dataclass(frozen=True)

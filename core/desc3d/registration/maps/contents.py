@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from desc3d.geometry import Floats, Points
+from desc3d.geometry import Floats, Points, move
 from desc3d.geometry.cloud import Header
 from desc3d.registration.maps.index import Index
 from desc3d.registration.maps.packed import PackedFeatures
@@ -64,6 +64,10 @@ class Contents:
         placements[:, :3, 3] += np.einsum("tij,tj->ti", self.poses[:, :3, :3], centres) - self.origin
         placements[:, :3, 3] /= self.radius
         return placements
+
+    def placed(self, number: int) -> Points:
+        """A tile's (N, 3) points in the map's units."""
+        return move(self.tile(number).points.astype(np.float64), self.placements[number])
 
     def gaps_to(self, place: Points) -> Points:
         """(T,): how far each tile is from a place in the map's units, at least."""

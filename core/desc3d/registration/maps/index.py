@@ -12,7 +12,7 @@ from desc3d.geometry import Floats, Indices, nearest_rows, squared_distances
 from desc3d.geometry.cells import grouped
 from desc3d.registration.maps.packed import PackedFeatures
 
-# The lists that are searched for a descriptor, usually and thoroughly; and their number, over the root of the keypoints.
+# The lists searched for a descriptor, usually and thoroughly; and their number, over the root of the keypoints.
 _PROBED, _LISTS = (4, 8), 1.5
 # The centroids are found anew when the keypoints have grown by this factor, from so many for each, in so many steps.
 _REGROWTH, _SAMPLES_A_LIST, _STEPS = 4, 24, 5
@@ -121,7 +121,7 @@ def _squares(codes: NDArray[np.int8], scales: Floats) -> Floats:
     for row in range(len(codes)):
         total = 0
         for channel in range(np.uint64(codes.shape[1])):
-            total += np.int32(codes[row, channel]) ** 2
+            total += int(codes[row, channel]) ** 2
         squares[row] = total * scales[row] ** 2
     return squares
 

@@ -120,8 +120,8 @@ class Localisation:
         suited, radius = pick_radius([self.cloud]), self.contents.radius
         if not 1 / _MISMATCH < suited / radius < 2 * _MISMATCH:
             return (
-                f"the scan suits a radius of {suited:g}, and the map has {radius:g}; check that both are in one unit, or"
-                f" make the map with --radius {suited:g}"
+                f"the scan suits a radius of {suited:g}, and the map has {radius:g}; check that both are in one unit,"
+                f" or make the map with --radius {suited:g}"
             )
         return _NOWHERE if self.known.initial is None else _NOT_NEAR
 

@@ -22,7 +22,7 @@ from desc3d.registration.maps.contents import Contents, Tile
 from desc3d.registration.maps.index import Index
 from desc3d.registration.maps.mapfile import SUFFIX, read_map, write_map
 from desc3d.registration.maps.packed import PackedFeatures
-from desc3d.registration.maps.radius import cloud_radius, keyframe_radius
+from desc3d.registration.maps.radius import checked_radius, cloud_radius, keyframe_radius
 from desc3d.registration.maps.sources import loaded, merged, pose_list, poses_beside, rigid_pose, scan_list
 from desc3d.registration.maps.tiling import Piece, cloud_pieces, cloud_tiles, keyframe_piece, keyframe_tile
 from desc3d.registration.planar import is_planar
@@ -89,7 +89,7 @@ class Map:
 
     @property
     def poses(self) -> Points:
-        """(N, 4, 4): a copy of the keyframes' poses, for their points in the map's unit. Set it after a loop closure."""
+        """(N, 4, 4): the keyframes' poses, for their points in the map's unit. Assign to it after a loop closure."""
         if not (contents := self._contents) or not contents.has_keyframes:
             return np.empty((0, 4, 4))
         return np.asarray(np.linalg.inv(unit_scaling(contents.header)) @ contents.poses)
@@ -155,8 +155,8 @@ class Map:
             return Cloud(np.empty((0, 3)), "the map")
         back, parts = np.linalg.inv(unit_scaling(contents.header)), [np.empty((0, 3))]
         place = np.zeros(3) if around is None else move(around, unit_scaling(contents.header)) - contents.origin
-        for number in np.flatnonzero(contents.gaps_to(place / contents.radius) < within / contents.radius):
-            points = contents.radius * move(contents.tile(number).points, contents.placements[number])
+        for number in np.flatnonzero(contents.gaps_to(place / contents.radius) < within / contents.radius).tolist():
+            points = contents.radius * contents.placed(number)
             parts.append(move(contents.origin + points[np.linalg.norm(points - place, axis=1) < within], back))
         return Cloud(np.concatenate(parts), "the map", header=contents.header)
 
@@ -170,7 +170,7 @@ class Map:
 
     def _of_cloud(self, cloud: Cloud, header: Header, bar: Progress) -> Contents:
         _check_solid(cloud)
-        radius = self._radius or cloud_radius(cloud)
+        radius = checked_radius(self._radius, [cloud]) or cloud_radius(cloud)
         tiles = cloud_tiles(self._pipeline, cloud_pieces(cloud, radius), radius, bar)
         return _indexed(self._pipeline, header, radius, False, tiles, np.tile(np.eye(4), (len(tiles), 1, 1)))
 
@@ -180,7 +180,8 @@ class Map:
             _check_count(0, poses)
             return None
         header = Header(unit=measured[0].header.unit)
-        radius = self._radius or keyframe_radius(_in_map(each, header) for each in measured)
+        measured = [_in_map(each, header) for each in measured]
+        radius = checked_radius(self._radius, measured) or keyframe_radius(measured)
 
         def read(scan: Any) -> tuple[Header, Piece] | None:
             cloud = loaded(scan)

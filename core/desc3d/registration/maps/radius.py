@@ -1,11 +1,12 @@
 """The support radius of a map, which must suit scans that it has not seen yet."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
-from desc3d.geometry import COARSE_VOXEL, Cloud, Points, pick_radius, voxel_for
+from desc3d.errors import InputError
+from desc3d.geometry import COARSE_VOXEL, Cloud, Points, count_voxels, pick_radius, voxel_for
 from desc3d.geometry.voxels import typical_radius
 
 # A scan of a place sees about as high as the place is, which for a street or a room is so many radii.
@@ -17,10 +18,19 @@ _MOST_KEPT, _MOST_VOXELS = 0.7, 8e6
 _VOXELS_A_KEYFRAME, _VOXELS_MEASURED = 4500, 30_000
 
 
-def keyframe_radius(keyframes: Iterable[Cloud]) -> float:
+def checked_radius(radius: float | None, clouds: Sequence[Cloud]) -> float | None:
+    """One that leaves each point in a tile of its own would take long, and describe nothing."""
+    if radius is not None:
+        sample = clouds[0].points[:: len(clouds[0]) // _SAMPLE + 1]
+        if count_voxels(sample - sample[0], 12 * radius) > len(sample) / 4:
+            raise InputError(f"A radius of {radius:g} is too small for {clouds[0].name}. Is it in the same unit?")
+    return radius
+
+
+def keyframe_radius(keyframes: Sequence[Cloud]) -> float:
     """As for pairs of them, but smaller if they are sparse, since several will stand together."""
     radii = (voxel_for(each.points, _VOXELS_A_KEYFRAME, _MOST_KEPT) / COARSE_VOXEL for each in keyframes)
-    return typical_radius(max(radius, 1e-20) for radius in radii)
+    return typical_radius([radius for radius in radii if radius] or [pick_radius(keyframes)])
 
 
 def cloud_radius(cloud: Cloud) -> float:

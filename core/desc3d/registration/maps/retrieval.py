@@ -41,7 +41,7 @@ def index_for(contents: Contents, source: Scan, prior: Prior) -> Index:
     """Of the whole map or, if that is quick, of only the tiles that a guess leaves in reach."""
     if guess := prior.guess:
         reach = reach_of(source) + guess.displacements(np.zeros((1, 3)))[0]
-        near = np.flatnonzero(contents.gaps_to(guess.pose[:3, 3]) < reach)
+        near = np.flatnonzero(contents.gaps_to(guess.pose[:3, 3]) < reach).tolist()
         if sum(len(contents.tiles[number].features) for number in near) < _EXHAUSTIVE:
             none = contents.tiles[0].features[:0]
             return Index.exhaustive(PackedFeatures.joined([none, *(contents.tile(n).features for n in near)]))
@@ -49,7 +49,13 @@ def index_for(contents: Contents, source: Scan, prior: Prior) -> Index:
 
 
 def places(
-    registrar: Registrar, contents: Contents, index: Index, source: Scan, features: ScanFeatures, prior: Prior, thorough: bool
+    registrar: Registrar,
+    contents: Contents,
+    index: Index,
+    source: Scan,
+    features: ScanFeatures,
+    prior: Prior,
+    thorough: bool,
 ) -> list[Place]:
     """The best supported first."""
     count = int(np.clip(thorough * _MOST_MATCHES // (len(features.positions) + 1), *_NEIGHBOURS))

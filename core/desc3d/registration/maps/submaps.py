@@ -56,8 +56,8 @@ def submap(
         numbers = numbers[: max(int(np.searchsorted(sizes, _TIMES * len(source.points))) + 1, _KEYFRAMES[0])]
     if not len(numbers):
         return None
-    tiles = [contents.tile(number) for number in numbers]
-    points = np.concatenate([move(x.points, contents.placements[n]) for x, n in zip(tiles, numbers, strict=True)])
+    tiles = [contents.tile(number) for number in numbers.tolist()]
+    points = np.concatenate([contents.placed(number) for number in numbers.tolist()])
     if not len(points := points[_beside(source, pose, points, _CELL)]):
         return None
     scan = pipeline.scan(Cloud(contents.origin + contents.radius * points, "the map"), contents.radius)
@@ -75,7 +75,7 @@ def overlapped_keyframes(contents: Contents, source: Scan, pose: Points) -> tupl
     """For a pose into the map's units, those that share most with the scan first."""
     numbers, back = np.flatnonzero(contents.gaps_to(pose[:3, 3]) < 0), inverse(pose)
     surface, shared = coarse_surface(source), []
-    for number in numbers:
+    for number in numbers.tolist():
         points = contents.tile(number).points
         probes = points[:: len(points) // _PROBES + 1].astype(np.float64)
         shared.append(np.isfinite(surface_gaps(probes, surface, back @ contents.placements[number], 0.2)).mean())

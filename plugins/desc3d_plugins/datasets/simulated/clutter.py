@@ -16,6 +16,8 @@ from desc3d_plugins.datasets.simulated.views import waves
 _PRESENT, _ABSENT = 3, 2
 # The shares of scenes that are bins, and that are fused from several views; and of models that are only one view.
 _BINS, _FUSED, _PARTIAL = 0.35, 0.2, 0.1
+# The shares of scenes that are not in their sensor's frame, and in which an absent model resembles a present one.
+_MOVED, _LOOK_ALIKES = 0.12, 0.5
 # The cell and the number of cells of the height field on which objects come to rest.
 _CELL, _CELLS = 0.07, 160
 _WORLD = np.eye(4)
@@ -51,6 +53,8 @@ class Clutter(Dataset):
         rng = np.random.default_rng([self.config.seed, index, 4])
         is_bin, width = rng.random() < _BINS, rng.uniform(2.5, 4.5)
         things = [_thing(rng) for _ in range(_ABSENT + rng.integers(_PRESENT, 8))]
+        if rng.random() < _LOOK_ALIKES:
+            things[0] = _stretched(things[_ABSENT], rng)
         present = np.arange(_ABSENT, len(things))
         placed = np.r_[present, rng.choice(present[:2], rng.integers(6, 22) if is_bin else rng.integers(3))]
         poses = _settled([things[n] for n in placed], 0.8 * width if is_bin else width, is_bin, rng)
@@ -62,12 +66,13 @@ class Clutter(Dataset):
         cameras = [_camera(is_bin, rng) for _ in range(rng.integers(2, 5) if fused else 1)]
         frames = [sensor.frame(world, camera, width + rng.uniform(1, 3), rng) for camera in cameras]
         points = np.concatenate([move(each, camera) for (each, _), camera in zip(frames, cameras, strict=True)])
-        points = move(voxel_centroids(points, sensor.pixel)[0] if fused else points, inverse(cameras[0]))
+        frame = make_pose(random_rotation(rng), rng.normal(0, 5, 3)) if rng.random() < _MOVED else inverse(cameras[0])
+        points = move(voxel_centroids(points, sensor.pixel)[0] if fused else points, frame)
         seen = np.histogram(frames[0][1], np.array([*firsts, len(world.kinds)]) - 0.5)[0] * sensor.pixel**2
         name, models = f"{'bin' if is_bin else 'table'} {index}", range(1, 1 + _ABSENT + _PRESENT)
         scans = {0: Cloud(points, name)} | {n: _model(things[n - 1], f"{name}, model {n}", rng) for n in models}
         pairs = [
-            Pair(0, n + 1, inverse(cameras[0]) @ pose, None, min(area / _area(things[n], pose, cameras[0]), 1), True)
+            Pair(0, n + 1, frame @ pose, None, min(area / _area(things[n], pose, cameras[0]), 1), True)
             for n, pose, area in zip(placed.tolist(), poses, seen, strict=True)
             if n + 1 in models
         ]
@@ -79,6 +84,14 @@ def _thing(rng: np.random.Generator) -> _Thing:
     maker = (any_model, any_model, any_model, plain, plain, vessel, curved)[rng.integers(7)]
     solids.include(maker(rng), make_pose(rng.uniform(0.65, 1.25) * np.eye(3)))
     return _Thing(solids, solids.oriented_sample(5000, rng))
+
+
+def _stretched(thing: _Thing, rng: np.random.Generator) -> _Thing:
+    """Another thing that is the same across, but longer."""
+    solids, stretch = Solids(), np.ones(3)
+    stretch[rng.choice(3, p=[0.2, 0.2, 0.6])] = rng.uniform(1.4, 2)
+    solids.include(thing.solids, make_pose(np.diag(stretch)))
+    return _Thing(solids, solids.oriented_sample(len(thing.surface), rng))
 
 
 def _model(thing: _Thing, name: str, rng: np.random.Generator) -> Cloud:
@@ -116,7 +129,7 @@ def _settled(things: list[_Thing], width: float, heaped: bool, rng: np.random.Ge
 def _surroundings(width: float, is_bin: bool, rng: np.random.Generator) -> Solids:
     """A table and the floor, any bin's walls, and furniture and odd things around it."""
     world = Solids()
-    world.add(BOX, _WORLD, (0, 0, -0.1), (*rng.uniform(1.05, 3, 2) * width, 0.2), soft=rng.choice([0, 0, 1.0]))
+    world.add(BOX, _WORLD, (0, 0, -0.1), (*rng.uniform(1.05, 3, 2) * width, 0.2), soft=float(rng.choice([0, 0, 1.0])))
     world.add(BOX, _WORLD, (0, 0, -rng.uniform(1, 5)), (60, 60, 0.2))
     depth = rng.uniform(0.2, 1.3)
     for side in range(4 * is_bin):
@@ -127,7 +140,7 @@ def _surroundings(width: float, is_bin: bool, rng: np.random.Generator) -> Solid
         size = np.exp(rng.normal(0, 0.7, 3) + rng.normal(-0.1, 0.4)).clip(0.05, 4)
         where = make_pose(about(2, rng.uniform(0, 7))) @ make_pose(None, np.array([0.6 * width + size.max() / 2, 0, 0]))
         turn = about(2, rng.uniform(0, 7)) if rng.random() < 0.75 else random_rotation(rng)
-        kind, soft = int(rng.choice([BOX, BOX, CYLINDER, ELLIPSOID])), rng.choice([0, 0, 2.0, 4.0])
+        kind, soft = int(rng.choice([BOX, BOX, CYLINDER, ELLIPSOID])), float(rng.choice([0, 0, 2.0, 4.0]))
         world.add(kind, where, (rng.uniform(0, 2), 0, size[2] / 2), size, turn, soft)
     return world
 

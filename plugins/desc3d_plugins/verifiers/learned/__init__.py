@@ -64,13 +64,14 @@ class Learned(LearnedVerifier):
 
     class Config(LearnedVerifier.Config):
         threshold: float = Field(0.8, ge=0.5, le=1, description="the confidence from which a pose is a success")
+        instance_threshold: float = Field(0.5, gt=0, le=1, description="and from which `find` returns an instance")
 
     config: Config
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.network, self.geometric, self.threshold = Network(SIGNS), Network(SIGNS), config.threshold
-        self.instance = Network(INSTANCE_SIGNS)
+        self.instance, self.instance_threshold = Network(INSTANCE_SIGNS), config.instance_threshold
         self.register_load_state_dict_pre_hook(_add_unfitted)  # type: ignore[no-untyped-call]
 
     @property

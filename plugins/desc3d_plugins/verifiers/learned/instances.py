@@ -35,7 +35,7 @@ from desc3d.geometry import (
 )
 
 # Whether each column speaks for an instance (1) or against it (-1), or only tells the circumstances (0).
-INSTANCE_SIGNS = np.repeat([1, -1, 0], [14, 16, 5])
+INSTANCE_SIGNS = np.repeat([1, -1, 0], [14, 17, 5])
 
 _PROBES, _POSES_AT_ONCE = 1200, 256
 # The scene's points around a pose: those on the model; the sum of the shares of their segments that are so too; those
@@ -77,6 +77,7 @@ def instance_features(model: Scan, scene: Scan, candidates: Refinement) -> Point
         *(has_sensor * np.log(each / supported / 0.01 + 1) for each in (counts.violating, counts.deeply_violating)),
         has_sensor * np.log((counts.occluded - counts.far_occluded) / supported / 0.02 + 1),
         counts.missing / in_view,
+        counts.missing / in_view * (1 - counts.surrounded**3),  # beyond the frame, and not in a hole
         np.log(squares),
         np.log(squares / noise),
         np.log(counts.misalignment / supported + 0.003),

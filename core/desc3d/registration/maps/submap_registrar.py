@@ -1,7 +1,8 @@
 """The registration pipeline, with a submap's stored features in place of the target's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _MATCHES_A_KEYPOINT = 2
 # Chance offers a large map's best places, which a verifier of pairs does not expect. So below this prominence the odds
 # fall, by this power of it.
 _PROMINENT, _POWER = 4.0, 3
+_HOPELESS = 0.01
 # Above this prominence, so many of the submap's keypoints are evidence enough.
 _OBVIOUS, _ENOUGH_KEYPOINTS = 8.0, 2000
 
@@ -33,6 +35,13 @@ class SubmapRegistrar(Registrar):
             rows = np.arange(_ENOUGH_KEYPOINTS) * count // _ENOUGH_KEYPOINTS
             self.features = ScanFeatures(*(array[rows] for array in vars(submap.features).values()))
         self.odds_factor = min(place.prominence / _PROMINENT, 1) ** _POWER if place.support else 1.0
+
+    def search(self, *arguments: Any, **options: Any) -> Iterator[tuple[Problem, Verification | None]]:
+        """Most places are chance's, and are given up after the quick level."""
+        for problem, verification in super().search(*arguments, **options):
+            yield problem, verification
+            if self.odds_factor < 1 and (verification is None or self._discounted(verification.confidence) < _HOPELESS):
+                return
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
         if target is not self.submap.scan:  # a diagnosis has mirrored or scaled it
@@ -54,9 +63,14 @@ class SubmapRegistrar(Registrar):
         return np.concatenate([poses, self.poses]) if self.verifier.ranks else poses
 
     def finish(self, last: Problem | None, verification: Verification | None) -> Estimate:
-        estimate, factor = super().finish(last, verification), self.odds_factor
-        confidence = factor * estimate.confidence / (1 - (1 - factor) * estimate.confidence)
+        if verification and self.odds_factor < 1 and self._discounted(verification.confidence) < _HOPELESS:
+            verification = None  # which spares the last checks
+        estimate = super().finish(last, verification)
+        confidence = self._discounted(estimate.confidence)
         if estimate.status == Status.ALIGNED and confidence < self.verifier.threshold:
             estimate = replace(estimate, status=Status.UNCERTAIN, reason=Status.UNCERTAIN.reason)
         alternatives = tuple((pose, min(own, confidence)) for pose, own in estimate.alternatives)
         return replace(estimate, confidence=confidence, alternatives=alternatives)
+
+    def _discounted(self, confidence: float) -> float:
+        return self.odds_factor * confidence / (1 - (1 - self.odds_factor) * confidence)

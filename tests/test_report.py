@@ -362,3 +362,19 @@ def test_every_kind_of_pair_is_drawn(opened, tmp_path, pair, kind):
         assert words in page.inner_text("body") and not re.search("None|nan|0 of 0", page.inner_text("body"))
         assert page.locator("canvas").count() == views and page.locator("pre").count() == (kind != "no pose")
         assert all(look(canvas)[0] > 0.01 for canvas in ["before", "after", "residuals"][:views])
+
+
+def test_instances_are_listed_and_one_click_shows_one_in_the_scene(opened, room, tmp_path):
+    scene, model = room[0][::10], desc3d.Cloud(room[0][np.linalg.norm(room[0] - room[0][0], axis=1) < 0.4], HOSTILE)
+    poses = np.eye(4), make_pose(None, np.array([1.0, 0, 0]))
+    instances = [desc3d.Registration(pose, 0.9, 0.2, status="aligned", rmse=0.01, visible=0.6) for pose in poses]
+    desc3d.report(path := tmp_path / "found.html", instances, [model, scene])
+    with opened(path) as (page, look):
+        assert page.inner_text("h1") == "Found 2 instances" and page.locator("#instances td >> text=60%").count() == 2
+        whole = look("after")
+        page.click("[data-focus='2']")
+        assert ticked(page) == [0, 2] and look("after") != whole and whole[0] > 0.005
+        assert HOSTILE in page.inner_text("#showing")
+    desc3d.report(path, [], [model, scene], replace=True)
+    with opened(path) as (page, look):
+        assert page.inner_text("h1") == "Found no instance" and look("after")[0] > 0.005

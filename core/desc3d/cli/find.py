@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import desc3d
-from desc3d.cli.common import DeviceOption, ForceOption, JsonOption, PipelineOption, check_distinct, note, read_scan
+from desc3d.cli.common import (
+    ColumnsOption,
+    DeviceOption,
+    ForceOption,
+    JsonOption,
+    PipelineOption,
+    check_distinct,
+    note,
+    read_scan,
+)
 from desc3d.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,6 +37,7 @@ def find(
     device: DeviceOption = None,
     force: ForceOption = False,
     as_json: JsonOption = False,
+    columns: ColumnsOption = None,
 ) -> None:
     """Find every instance of an object in a scene, and print their 4x4 poses, from model to scene.
 
@@ -49,7 +59,7 @@ def find(
     if report:
         check_output(report, force, inputs, suffixes=(".html", ".htm"))
     check_distinct([*filter(None, (out, report)), *poses])
-    wanted = {str(path): read_scan(path) for path in models}
+    wanted = {str(path): read_scan(path, columns) for path in models}
     if out:
         check_output(out, force, inputs)
         for cloud in wanted.values():
@@ -57,7 +67,7 @@ def find(
 
     sightings = list["Sighting"]()
     for path in scenes:
-        frame = read_scan(path)
+        frame = read_scan(path, columns)
         sightings += _search(wanted, frame, str(path), pipeline, device, is_one=len(models) == len(scenes) == 1)
     typer.echo(instances_as(".json" if as_json else ".txt", sightings).encode(errors="replace"), nl=False)
     for path in poses:

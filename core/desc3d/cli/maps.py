@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import desc3d
-from desc3d.cli.common import DeviceOption, ForceOption, PipelineOption, RadiusOption, note
+from desc3d.cli.common import ColumnsOption, DeviceOption, ForceOption, PipelineOption, RadiusOption, note
 from desc3d.errors import InputError
 
 
@@ -29,6 +29,7 @@ def make_map(
     radius: RadiusOption = None,
     device: DeviceOption = None,
     force: ForceOption = False,
+    columns: ColumnsOption = None,
 ) -> None:
     """Prepare a large cloud, or keyframes, once. `desc register SCAN MAP` then locates scans in it.
 
@@ -47,6 +48,6 @@ def make_map(
         area = desc3d.Map.load(scans[0])
         area.contents_for(ready(pipeline, device))
     else:
-        area = desc3d.Map(scans, poses, pipeline, radius, device, progress=True)
+        area = desc3d.Map(scans, poses, pipeline, radius, device, progress=True, columns=columns)
     area.save(out, force)
     note(f"Wrote {out}: {f'{len(area)} keyframes' if len(area) else 'one cloud'}, radius {area.radius:g}.")

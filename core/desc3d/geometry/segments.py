@@ -31,21 +31,19 @@ def planar_segments(surface: Surface) -> Indices:
 
 class Planes(NamedTuple):
     """For each of a surface's points, the (N,) number of the widest plane that it lies on; and the planes' (P,)
-    `extents`, (P, 3) `centres` and (P, 3) `normals`, of any sign. The last plane is of the points that lie on none.
+    `extents`. The last plane is of the points that lie on none.
     """
 
     numbers: Indices
     extents: Points
-    centres: Points
-    normals: Points
 
 
 def wide_planes(surface: Surface) -> Planes:
     """Found with a wider support, which sees planes through their noise."""
     wide = with_normals(make_surface(voxel_centroids(surface.points, _WIDE_VOXEL)[0], _WIDE_RADIUS))
-    segments, extents, centres, normals = _grow(wide, _flattest_first(wide), _ROUGHER)
+    segments, extents = _grow(wide, _flattest_first(wide), _ROUGHER)
     numbers = np.full(len(surface.points), len(extents))
-    planes = Planes(numbers, np.append(extents, 0), *(np.r_[each, np.zeros((1, 3))] for each in (centres, normals)))
+    planes = Planes(numbers, np.append(extents, 0))
     launch(_planes_under, len(numbers), surface, wide, segments, planes, grain=4096)
     return planes
 
@@ -73,14 +71,14 @@ def _planes_under(first: int, last: int, fine: Surface, wide: Surface, segments:
 
 
 @kernel
-def _grow(surface: Surface, seeds: Indices, roughness: float) -> tuple[Indices, Points, Points, Points]:
-    """Each point's segment, and the segments' extents, centres and normals.
+def _grow(surface: Surface, seeds: Indices, roughness: float) -> tuple[Indices, Points]:
+    """Each point's segment, and each segment's extent.
 
     A segment stops at points whose surface variation is over `roughness` times its own, as at a low step.
     """
     points, normals = surface.points, surface.normals
     labels, queue, extents = np.full(len(points), -1), np.empty(len(points), np.int64), np.empty(len(points))
-    rows, count, planes = np.empty(_NEIGHBOURS, np.int64), 0, np.empty((2, len(points), 3))
+    rows, count = np.empty(_NEIGHBOURS, np.int64), 0
     for seed in seeds:
         if labels[seed] >= 0:
             continue
@@ -105,7 +103,5 @@ def _grow(surface: Surface, seeds: Indices, roughness: float) -> tuple[Indices, 
         for row in queue[:size]:
             offset = add(row_of(points, row), end, -1.0)
             longest = max(longest, dot(offset, offset))
-        for axis in range(3):
-            planes[0, count, axis], planes[1, count, axis] = sums[axis] / size, mean[axis]
         extents[count], count = math.sqrt(longest), count + 1
-    return labels, extents[:count], planes[0, :count], planes[1, :count]
+    return labels, extents[:count]

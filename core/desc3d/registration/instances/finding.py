@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from desc3d.errors import InputError
 from desc3d.files import as_cloud
 from desc3d.files.units import common_unit
-from desc3d.geometry import Points, Refinement, Scan, count_in_view, diameter_of
+from desc3d.geometry import Points, Refinement, Scan, count_in_view, diameter_of, model_surface
 from desc3d.interfaces import Guess, Prior
 from desc3d.pipelines import Device, Source, composed
 from desc3d.pipelines.devices import on_best_device
@@ -23,6 +24,7 @@ from desc3d.threads import own_threads, parallel_map
 # For a verifier of pairs: the share of a candidate that must be supported, how many are registered, and how far each
 # may move, in radians and support radii.
 _PROMISING, _MOST_REGISTERED, _WITHIN = 0.4, 40, (math.radians(15), 0.4)
+_FEWEST_POINTS = 20
 
 
 @own_threads()
@@ -59,6 +61,8 @@ def find(model: Any, scene: Any, pipeline: Source = "default", device: Device = 
 
 
 def _instances(registrar: Registrar, model: Scan, scene: Scan) -> list[Registration]:
+    if len(model_surface(model).points) < _FEWEST_POINTS:
+        raise InputError(f"The points of {model.cloud.name} form no surface that could be found.")
     candidates = voted_poses(model, scene)
     poses, confidences = _verified(registrar, model, scene, candidates)
     rows = distinct_instances(model, scene, poses, confidences)

@@ -13,6 +13,7 @@ from desc3d.errors import InputError
 from desc3d.files import in_unit, usable
 from desc3d.geometry import COARSE_VOXEL, Cloud, Points, Scan, voxel_for
 from desc3d.geometry.oriented import diameter
+from desc3d.geometry.voxels import capped
 from desc3d.pipelines import Pipeline
 from desc3d.pipelines.digests import digest
 from desc3d.registration.instances.viewpoints import viewpoints
@@ -23,7 +24,7 @@ _RADII, _FEWEST_RADII = 4.0, 1.0
 _RATIO = 2 ** (1 / 3)
 # The coarse voxel is at least this share of the one that halves a cloud.
 _OF_HALVING = 0.4
-_MODELS_KEPT, _SCENES_KEPT, _SCANS_KEPT = 64, 1, 8
+_MODELS_KEPT, _SCENES_KEPT, _SCANS_KEPT = 64, 1, 6
 _FEWEST_POINTS = 50
 
 
@@ -85,17 +86,22 @@ def shared_radius(model: Prepared, scene: Prepared) -> float:
             f"{size}, and the points of {scene.cloud.name} are about {spacing:.2g} apart, too far to show it."
             " Bring them to one unit, or use a denser scan."
         )
+    if model.least_radius > model.diameter / _FEWEST_RADII:
+        raise InputError(f"There are too few points in {model.cloud.name} to show its shape. Give its mesh, or more.")
     return float(_RATIO ** round(math.log(radius, _RATIO)))
 
 
 def _remembered(recent: _Recent[Prepared], cloud: Cloud, unit: float | None) -> Prepared:
     def prepare() -> Prepared:
         own = in_unit(usable(cloud), unit)
+        own = capped(own) if recent is _models and cloud.faces is None else own
         if len(np.unique(own.points[:: len(own) // 1000 + 1], axis=0)) < _FEWEST_POINTS:
             raise InputError(
                 f"There are too few points in {cloud.name} to show a shape: give {_FEWEST_POINTS} or more."
             )
-        return Prepared(own.subset(np.arange(len(own))))  # a copy, since the caller may reuse its arrays
+        # A copy, since the caller may reuse its arrays. A mesh's vertices crowd at its edges, and its samples do not.
+        is_mesh = recent is _models and len(own) > len(cloud)
+        return Prepared(own.subset(np.arange(len(cloud), len(own), 3) if is_mesh else np.arange(len(own))))
 
     content = cloud.points, cloud.normals, cloud.faces, cloud.viewpoint, *cloud.fields.values()
     return recent.get(digest(*content, cloud.name, cloud.header.unit, cloud.header.height_scale, unit), prepare)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from desc3d.geometry import Cloud, Points, Scan, distinct_poses, pick_radius, pose_distances
-from desc3d.interfaces import Status
+from desc3d.interfaces import Prior, Status
 from desc3d.registration.alignment import Attempt, checked_attempts, cut_short, unchecked
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.extraction import scan_features
@@ -15,7 +15,7 @@ from desc3d.registration.maps.contents import Contents
 from desc3d.registration.maps.keypoints import query_levels
 from desc3d.registration.maps.retrieval import SAME_PLACE, Place, index_for, places
 from desc3d.registration.maps.submap_registrar import SubmapRegistrar
-from desc3d.registration.maps.submaps import overlapped_keyframes, reach_of, submap
+from desc3d.registration.maps.submaps import overlapped_keyframes, reach_of, submap, submap_near
 from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
 
@@ -71,9 +71,13 @@ class Localisation:
         """One point, whose units are the map's."""
         return Scan(self.contents.origin[None], self.contents.radius, 0.0)
 
+    @cached_property
+    def _prior(self) -> Prior:
+        return self.known.prior(self._source, self._frame)
+
     def _rounds(self) -> Iterator[list[Place]]:
         """The places to try together: a guess, and then the best at each level of keypoints."""
-        prior = self.known.prior(self._source, self._frame)
+        prior = self._prior
         if prior.guess and prior.guess.distance < reach_of(self._source):
             yield [Place(prior.guess.pose[None])]
         index = index_for(self.contents, self._source, prior)
@@ -84,11 +88,15 @@ class Localisation:
             yield [place for place in found if place.prominence >= max(_RIVAL * found[0].prominence, _LEAST_PROMINENCE)]
 
     def _at(self, place: Place) -> Iterator[Attempt]:
-        """A guess is tried on geometry alone."""
-        if found := submap(self.registrar.pipeline, self.contents, self._source, place.poses[0], place.tiles):
+        given = self.registrar.pipeline, self.contents, self._source
+        if place.tiles is not None:
+            found = submap(*given, place.poses[0], place.tiles)
+        else:
+            found = self._prior.guess and submap_near(*given, self._prior.guess)
+        if found:
             registrar = SubmapRegistrar(self.registrar, found, place)
             prior = self.known.prior(self._source, found.scan)
-            estimates = registrar.estimates(self._source, found.scan, None, None if place.support else 0, prior)
+            estimates = registrar.estimates(self._source, found.scan, prior=prior)
             yield from checked_attempts(registrar, self._source, found.scan, estimates, only_successes=True)
 
     def _are_one(self, one: Place, other: Place) -> bool:

@@ -13,6 +13,7 @@ from rich.progress import Progress
 
 from desc3d.errors import InputError
 from desc3d.files import Header, as_cloud, check_output, in_unit, unit_scaling, usable
+from desc3d.files.reading import Columns
 from desc3d.geometry import Cloud, Points, move
 from desc3d.pipelines import Device, Pipeline, Source, ready
 from desc3d.pipelines.arguments import choose_radius
@@ -40,11 +41,13 @@ class Map:
         scans: A cloud, as `register` takes one; several, or a folder of them; or None to start with no keyframes.
         poses: If the scans are keyframes, the pose of each into the map: (N, 4, 4), a pose file or an `Assembly`.
             By default a folder's `poses.txt`. Without any, the scans are in one frame already, and are merged.
-        pipeline: A preset, shorthand, spec, model file or `Pipeline`.
+        pipeline: A preset, shorthand, spec, model file or `Pipeline`. Give `register` the same one, or the map is
+            described again.
         radius: The support radius, in the map's unit. By default it suits the keyframes, or scans that see as high as
             the cloud is.
         device: "cpu", "cuda" or the like. By default a GPU is used where it is faster.
         progress: Whether to show a bar on stderr.
+        columns: As for `read`.
 
     Example:
         area = desc3d.Map("target.ply")
@@ -62,6 +65,8 @@ class Map:
         radius: float | str | None = None,
         device: Device = None,
         progress: bool = False,
+        *,
+        columns: Columns = None,
     ) -> None:
         self._lock, self._pipeline = threading.Lock(), ready(pipeline, device)
         self._radius = None if radius in (None, "auto") else choose_radius(radius, ())
@@ -69,9 +74,11 @@ class Map:
         poses = poses_beside(scans) if poses is None else poses
         with progress_bar(progress) as bar:
             if scans is not None and poses is None:
-                self._contents = self._of_cloud(*merged(scan_list(scans)), bar)
+                self._contents = self._of_cloud(*merged(scan_list(scans, columns)), bar)
             elif poses is not None:
-                self._contents = self._of_keyframes(scan_list([] if scans is None else scans), pose_list(poses), bar)
+                self._contents = self._of_keyframes(
+                    scan_list([] if scans is None else scans, columns), pose_list(poses), bar
+                )
 
     def __len__(self) -> int:
         """Its keyframes."""
@@ -161,10 +168,10 @@ class Map:
         return Cloud(np.concatenate(parts), "the map", header=contents.header)
 
     def contents_for(self, pipeline: Pipeline) -> Contents | None:
-        """For `register`: with the features that this pipeline gives."""
+        """For `register`: with the features that this pipeline gives. It then describes added keyframes too."""
+        self._pipeline = pipeline
         if (contents := self._contents) and contents.model != pipeline.fingerprint():
             with self._lock:
-                self._pipeline = pipeline
                 contents = self._contents = self._described(self._contents or contents, pipeline)
         return contents
 

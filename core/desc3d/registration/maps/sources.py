@@ -12,6 +12,7 @@ from desc3d.errors import InputError
 from desc3d.files import POSES_OF_FOLDER, Header, as_cloud, in_unit, unit_scaling, usable
 from desc3d.files.crs import same_system
 from desc3d.files.poses import read_poses
+from desc3d.files.reading import Columns
 from desc3d.files.units import common_unit
 from desc3d.geometry import Cloud, Points, make_pose
 from desc3d.registration.listing import Found, listed
@@ -20,10 +21,10 @@ from desc3d.registration.priors import checked_pose
 _MOST_KEYFRAMES = 1_000_000
 
 
-def scan_list(scans: Any) -> list[Any]:
+def scan_list(scans: Any, columns: Columns) -> list[Any]:
     """One cloud, or several, or those in folders."""
     is_several = isinstance(scans, list | tuple) and not (scans and np.shape(scans[0]) in ((3,), (4,)))
-    return listed(scans if is_several else [scans], most=_MOST_KEYFRAMES)
+    return listed(scans if is_several else [scans], columns, most=_MOST_KEYFRAMES)
 
 
 def loaded(scan: Any) -> Cloud | None:

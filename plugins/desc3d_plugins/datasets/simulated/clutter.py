@@ -17,7 +17,7 @@ _PRESENT, _ABSENT = 3, 2
 # The shares of scenes that are bins, and that are fused from several views; and of models that are only one view.
 _BINS, _FUSED, _PARTIAL = 0.35, 0.2, 0.1
 # The shares of scenes that are not in their sensor's frame, and in which an absent model resembles a present one.
-_MOVED, _LOOK_ALIKES = 0.12, 0.5
+_MOVED, _LOOK_ALIKES = 0.12, 0.25
 # The cell and the number of cells of the height field on which objects come to rest.
 _CELL, _CELLS = 0.07, 160
 _WORLD = np.eye(4)

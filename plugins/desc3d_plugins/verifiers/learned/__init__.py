@@ -49,7 +49,7 @@ _SURELY_NONE = 0.7
 _FOR_GUESS, _FOR_UP = (2.0, 3.0), 2.0
 # A free scale gives chance more of them.
 _FOR_SCALE = -2.0
-_INSTANCES_A_STEP = 3000
+_INSTANCES_A_STEP = 6000
 
 
 class Learned(LearnedVerifier):

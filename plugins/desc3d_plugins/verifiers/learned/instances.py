@@ -16,33 +16,40 @@ from desc3d.geometry import (
     Scan,
     SceneSurface,
     Surface,
-    Vector,
     add,
+    add_products,
+    azimuth_of,
     background_of,
+    central_moments,
     coarse_surface,
     count_in_view,
+    cross,
     diameter_of,
     dot,
+    extreme_axis,
     is_above,
     is_supported,
     model_surface,
     nearest,
     rotated,
     row_of,
+    scaled,
     scene_surface,
     surface_errors,
+    tangent,
     transformed,
 )
 
 # Whether each column speaks for an instance (1) or against it (-1), or only tells the circumstances (0).
-INSTANCE_SIGNS = np.repeat([1, -1, 0], [14, 17, 5])
+INSTANCE_SIGNS = np.repeat([1, -1, 0], [13, 17, 5])
 
 _PROBES, _POSES_AT_ONCE = 1200, 256
 # The scene's points around a pose: those on the model; the sum of the shares of their segments that are so too; those
-# inside the model; and those just outside it. Last, how far it pokes through a wide plane that it touches, in voxels.
+# inside the model; and those just outside it. Last, how far it pierces a plane.
 _EXPLAINED, _PURITY, _INSIDE, _BESIDE, _PIERCING = range(5)
-# With so many of its points at the model, a plane counts by half.
-_TOUCHING = 8
+# A plane cannot be pierced if it is so many of the model's radii wide, and is seen around it in these shares of so many
+# directions: not at all from the first, and surely from the second.
+_WIDE, _AROUND, _DIRECTIONS = 1.3, (0.3, 0.55), 24
 # In diameters: the mean distance to the true surface below which a pose is right, and above which it is wrong.
 _RIGHT, _WRONG = 0.025, 0.045
 
@@ -65,7 +72,6 @@ def instance_features(model: Scan, scene: Scan, candidates: Refinement) -> Point
         np.log(explained + 10),
         np.log((explained + 10) / area),
         purity / (explained + 5),
-        -np.log(1.03 - purity / (explained + 5)),
         *np.log(spread[:, :2].T + 0.01),
         *np.log(candidates.eigenvalues[:, :3].T + 0.002),
         counts.step_down / contour,
@@ -108,7 +114,18 @@ def _count_around(model: Scan, scene: Scan, poses: Points) -> Points:
         own = poses[start : start + _POSES_AT_ONCE]
         near = grid.within((own[:, :3] @ np.append(centre, 1)).astype(np.float32), radius)
         neighbours = grid.order, near.index, near.starts, near.counts
-        launch(_count, len(own), ours, theirs, background, *neighbours, np.linalg.inv(own), counts[start:], grain=2)
+        launch(
+            _count,
+            len(own),
+            ours,
+            theirs,
+            background,
+            _WIDE * radius,
+            *neighbours,
+            np.linalg.inv(own),
+            counts[start:],
+            grain=2,
+        )
     return counts
 
 
@@ -119,6 +136,7 @@ def _count(
     model: Surface,
     scene: SceneSurface,
     background: Mask,
+    wide: float,
     order: Indices,
     index: Indices,
     starts: Indices,
@@ -126,7 +144,8 @@ def _count(
     inverses: Points,
     counts: Points,
 ) -> None:
-    explained, touching = np.zeros(len(scene.sizes)), np.zeros(len(scene.planes.extents))
+    explained = np.zeros(len(scene.sizes))
+    planes, touching = scene.planes, np.zeros(len(scene.planes.extents))
     for h in range(first, last):
         pose, tally, rows = inverses[h], counts[h], order[index[starts[h] : starts[h] + sizes[h]]]
         for row in rows:
@@ -134,7 +153,7 @@ def _count(
             i = nearest(model, position, model.radius)
             if i < 0:
                 continue
-            touching[scene.planes.numbers[row]] += background[row]
+            touching[planes.numbers[row]] += planes.extents[planes.numbers[row]] > wide
             normal, offset = row_of(model.normals, i), add(position, row_of(model.points, i), -1.0)
             height, cosine = dot(offset, normal), dot(rotated(pose, row_of(scene.surface.normals, row)), normal)
             # The nearest point of a thin wall may be on its other face.
@@ -143,23 +162,38 @@ def _count(
                 explained[scene.segments[row]] += 1
             elif is_above(height, dot(offset, offset)):
                 tally[_INSIDE] += height < -COARSE_VOXEL
-                tally[_BESIDE] += (height > COARSE_VOXEL) * (cosine > 0.8)
+                tally[_BESIDE] += (height > COARSE_VOXEL) * (cosine > 0.8) * (not background[row])
         for segment in scene.segments[rows]:
             tally[_PURITY] += explained[segment] ** 2 / scene.sizes[segment]
             explained[segment] = 0
-        for plane in scene.planes.numbers[rows]:
-            if touching[plane]:
-                centre, normal = row_of(scene.planes.centres, plane), row_of(scene.planes.normals, plane)
-                depth = _straddling(model.points, transformed(pose, centre), rotated(pose, normal)) / COARSE_VOXEL
-                tally[_PIERCING] = max(tally[_PIERCING], depth * touching[plane] / (touching[plane] + _TOUCHING))
-                touching[plane] = 0
+        for plane in planes.numbers[rows]:
+            if touching[plane] > 3:
+                around = scene.surface.points[rows[planes.numbers[rows] == plane]]
+                tally[_PIERCING] = max(tally[_PIERCING], _piercing(model.points, around, pose))
+            touching[plane] = 0
 
 
 @kernel
-def _straddling(points: Points, centre: Vector, normal: Vector) -> float:
-    """How far the points reach on the side of a plane where they reach less far."""
-    lowest, highest = 0.0, 0.0
-    for i in range(0, len(points), 4):
+def _piercing(points: Points, around: Points, pose: Points) -> float:
+    """In voxels, how far the model's points reach on the side of a plane where they reach less far.
+
+    The pose brings the plane's points, `around`, into the model's frame. A plane that ends beside it does not count.
+    """
+    sums, products = (0.0, 0.0, 0.0), (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+    for row in range(len(around)):  # a wide plane may be bent, so it is fitted just here
+        position = transformed(pose, row_of(around, row))
+        sums, products = add(sums, position, 1.0), add_products(products, position, 1.0)
+    centre = scaled(sums, 1 / len(around))
+    normal = extreme_axis(central_moments(float(len(around)), sums, products), False)
+    lowest, highest, crossing, count = 0.0, 0.0, (0.0, 0.0, 0.0), 0
+    for i in range(0, len(points), 2):
         height = dot(add(row_of(points, i), centre, -1.0), normal)
         lowest, highest = min(lowest, height), max(highest, height)
-    return min(-lowest, highest)
+        if abs(height) < COARSE_VOXEL:
+            crossing, count = add(crossing, row_of(points, i), 1.0), count + 1
+    x, seen = tangent(normal, (1.0, 0.0, 0.0)), np.zeros(_DIRECTIONS + 1, np.bool_)
+    for row in range(len(around)):
+        offset = add(transformed(pose, row_of(around, row)), crossing, -1 / max(count, 1))
+        seen[int(azimuth_of(dot(offset, cross(normal, x)), dot(offset, x)) * _DIRECTIONS)] = True
+    weight = (seen.sum() / _DIRECTIONS - _AROUND[0]) / (_AROUND[1] - _AROUND[0])
+    return float(min(-lowest, highest) / COARSE_VOXEL * min(max(weight, 0.0), 1.0))

@@ -34,7 +34,8 @@ from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
 from desc3d_plugins.verifiers.learned import network
-from desc3d_plugins.verifiers.learned.network import SIZE, Network
+from desc3d_plugins.verifiers.learned.features import SIGNS
+from desc3d_plugins.verifiers.learned.network import Network
 
 
 def naive_cylinder(offsets, azimuths, rings, heights):
@@ -173,10 +174,10 @@ def test_free_space_lies_between_the_sensor_and_the_scan():
 
 
 def test_the_verifier_learns_odds_that_more_support_never_lowers():
-    rng, fitted = np.random.default_rng(0), Network()
-    lists = rng.normal(size=(300, 5, SIZE))
+    rng, fitted = np.random.default_rng(0), Network(SIGNS)
+    lists = rng.normal(size=(300, 5, len(SIGNS)))
     fitted.fit([{"features": x, "right": (x[:, 0] == x[:, 0].max()) & (x[:, 0] > 1)} for x in lists], 0)
-    probes = rng.normal(size=(50, SIZE))
+    probes = rng.normal(size=(50, len(SIGNS)))
     odds = np.array([fitted.log_odds(np.c_[np.full(50, support), probes[:, 1:]]) for support in (-1, 0, 1, 2.5, 100)])
     assert (np.diff(odds, axis=0) >= 0).all() and np.median(odds[1]) < 0 < np.median(odds[3])
 
@@ -204,13 +205,14 @@ def test_training_fits_the_verifier_and_stores_it(tmp_path, monkeypatch, room):
 
 def test_an_interrupted_fit_of_the_verifier_resumes_to_the_same_file(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
-    monkeypatch.setattr(verifier_fit, "_PAIRS_A_FILE", 2)
+    monkeypatch.setattr(verifier_fit, "_CASES_A_FILE", 2)
     monkeypatch.setattr(network, "_STEPS", 5)
     spec = {
         "stages": ["axis", "cylinder", {"circular": {"width": 8, "size": 8}}, "maxmean", "embedding"],
         "solver": {"cascade": {"steps": [{"voxel": 0.5}]}},
         "train": {"steps": 1, "batch": 8, "sources": 1, "solver_pairs": 4, "verifier_data": ["parts"]},
     }
+    spec["train"]["instance_data"] = "clutter"
     desc3d.train(spec, tmp_path / "unbroken.safetensors", "shapes")
     sampled, samples_of = [], verifier_fit._samples_of
 
@@ -223,17 +225,18 @@ def test_an_interrupted_fit_of_the_verifier_resumes_to_the_same_file(tmp_path, m
     monkeypatch.setattr(verifier_fit, "_samples_of", interrupted)
     with pytest.raises(OSError, match="interrupted"):
         desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes")
-    assert desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes").verifier.fitted
+    verifier = desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes").verifier
+    assert verifier.fitted and verifier.verifies_instances
     assert sampled.count(0) == sampled.count(1) == 1 and not list(tmp_path.glob("*.run/*.safetensors"))
     assert (tmp_path / "resumed.safetensors").read_bytes() == (tmp_path / "unbroken.safetensors").read_bytes()
 
 
 def test_a_verifier_that_was_fitted_to_fewer_features_keeps_its_odds():
-    rng, wide = torch.Generator().manual_seed(0), Network()
+    rng, wide = torch.Generator().manual_seed(0), Network(SIGNS)
     old = {"statistics": torch.tensor([-9, 9, 0.5, 2.0])[:, None].repeat(1, 32)}
     old |= {"first": torch.randn(4, 33, 17, generator=rng), "last": torch.rand(4, 16, 1, generator=rng)}
     wide.load_state_dict(dict(old))
-    features = np.random.default_rng(0).normal(size=(5, SIZE))
+    features = np.random.default_rng(0).normal(size=(5, len(SIGNS)))
     sums = np.c_[(features[:, :32] - 0.5) / 2, np.ones(5)] @ old["first"].numpy()
     expected = (sums[..., :1] + np.tanh(sums[..., 1:]) @ old["last"].numpy()).mean(0)[:, 0]
     np.testing.assert_allclose(wide.log_odds(features), expected, atol=1e-5)

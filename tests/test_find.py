@@ -79,13 +79,15 @@ def test_occlusion_lowers_the_visible_share():
     assert 0.3 < hidden.visible < clear.visible - 0.15
 
 
-@pytest.mark.parametrize("kind", ["no normals", "inward normals", "one side", "moved"])
+@pytest.mark.parametrize("kind", ["no normals", "inward normals", "one side", "a stray", "moved"])
 def test_the_model_may_come_in_any_form(frame, kind):
     model, motion = sampled(bracket(), kind != "no normals"), np.eye(4)
     if kind == "inward normals":
         model = replace(model, normals=-model.normals)
     if kind == "one side":
         model = model.subset(model.normals[:, 2] > -0.5)
+    if kind == "a stray":
+        model = Cloud(np.r_[model.points, [[6, 0, 0]]])
     if kind == "moved":
         model = model.moved(motion := pose_of((50, 10, -80), (4e5, 5e6, 90)))
     instances = desc3d.find(model, frame)

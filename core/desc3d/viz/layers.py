@@ -100,8 +100,12 @@ def _shown(
     for one, other in pairs:
         partners[one].append(other)
         partners[other].append(one)
+    sizes = np.array([len(scan.points) for scan in scans.values()])
+    small = sizes < _POINTS // len(scans)  # what these leave unused goes to the others
+    most = min((_POINTS - sizes[small].sum()) // max(len(scans) - small.sum(), 1), _MOST_OF_ONE)
+    most = _MOST_OF_ONE if small.all() else most
     for number, scan in scans.items():
-        points = np.random.default_rng(0).permutation(scan.points)[: min(_POINTS // len(scans), _MOST_OF_ONE)]
+        points = np.random.default_rng(0).permutation(scan.points)[:most]
         gaps = np.full(len(points), np.nan)
         # The median over its partners: the least would shrink with their number.
         each = [

@@ -98,6 +98,13 @@ def _of_instances(instances: Sequence[Registration], models: Sequence[Any], clou
     names = [layer.name for layer in layers.values()] if instances else [layers[0].name, as_cloud(models[0]).name]
     data: dict[str, Any] = scene.data()
     data |= {"neighbours": {number: [0] for number in layers if number}, "close": True}
+    # The sensor was on the side where the instances meet the scene.
+    facing = sum(
+        own.pose[:3, :3] @ (own.points[np.isfinite(own.gaps)] - own.centre).sum(0) @ scene.axes[2]
+        for number, own in layers.items()
+        if number and own.pose is not None
+    )
+    data["axes"] = (scene.axes * ([[-1], [1], [-1]] if facing < 0 else 1)).ravel().tolist()
     for drawn in data["scans"]:
         drawn["framed"] = bool(drawn["number"]) or not instances
     return {"scene": scene, "instances": instances, "names": [Path(name).name for name in names], "data": data}

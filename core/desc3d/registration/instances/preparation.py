@@ -22,8 +22,10 @@ from desc3d.registration.instances.viewpoints import viewpoints
 _RADII, _FEWEST_RADII = 4.0, 1.0
 # Radii are rounded to powers of this, so that models of about one size share a scene's scan.
 _RATIO = 2 ** (1 / 3)
-# The coarse voxel is at least this share of the one that halves a cloud.
-_OF_HALVING = 0.4
+# The coarse voxel is at least the first share of the one that leaves the second share of a cloud's points.
+_OF_SPACING, _KEPT = 0.62, 0.75
+# A model's point is a stray if it lies so many times as far out as all but a hundredth do.
+_STRAY = 1.5
 _MODELS_KEPT, _SCENES_KEPT, _SCANS_KEPT = 64, 1, 6
 _FEWEST_POINTS = 50
 
@@ -57,7 +59,7 @@ class Prepared:
 
     @cached_property
     def least_radius(self) -> float:
-        return _OF_HALVING * voxel_for(self.cloud.points, len(self.cloud) / 2, most=0.5) / COARSE_VOXEL
+        return _OF_SPACING * voxel_for(self.cloud.points, len(self.cloud), most=_KEPT) / COARSE_VOXEL
 
     @cached_property
     def viewpoints(self) -> list[Points | None]:
@@ -72,7 +74,10 @@ _models, _scenes = _Recent[Prepared](_MODELS_KEPT), _Recent[Prepared](_SCENES_KE
 
 
 def prepared(model: Cloud, scene: Cloud, unit: float | None) -> tuple[Prepared, Prepared]:
-    return _remembered(_models, model, unit), _remembered(_scenes, scene, unit)
+    return (
+        _models.get(_content(model, unit), lambda: Prepared(_as_model(model, unit))),
+        _scenes.get(_content(scene, unit), lambda: Prepared(_copied(scene, unit))),
+    )
 
 
 def shared_radius(model: Prepared, scene: Prepared) -> float:
@@ -91,17 +96,22 @@ def shared_radius(model: Prepared, scene: Prepared) -> float:
     return float(_RATIO ** round(math.log(radius, _RATIO)))
 
 
-def _remembered(recent: _Recent[Prepared], cloud: Cloud, unit: float | None) -> Prepared:
-    def prepare() -> Prepared:
-        own = in_unit(usable(cloud), unit)
-        own = capped(own) if recent is _models and cloud.faces is None else own
-        if len(np.unique(own.points[:: len(own) // 1000 + 1], axis=0)) < _FEWEST_POINTS:
-            raise InputError(
-                f"There are too few points in {cloud.name} to show a shape: give {_FEWEST_POINTS} or more."
-            )
-        # A copy, since the caller may reuse its arrays. A mesh's vertices crowd at its edges, and its samples do not.
-        is_mesh = recent is _models and len(own) > len(cloud)
-        return Prepared(own.subset(np.arange(len(cloud), len(own), 3) if is_mesh else np.arange(len(own))))
+def _content(cloud: Cloud, unit: float | None) -> str:
+    arrays = cloud.points, cloud.normals, cloud.faces, cloud.viewpoint, *cloud.fields.values()
+    return digest(*arrays, cloud.name, cloud.header.unit, cloud.header.height_scale, unit)
 
-    content = cloud.points, cloud.normals, cloud.faces, cloud.viewpoint, *cloud.fields.values()
-    return recent.get(digest(*content, cloud.name, cloud.header.unit, cloud.header.height_scale, unit), prepare)
+
+def _copied(cloud: Cloud, unit: float | None) -> Cloud:
+    """Its usable points, in arrays that the caller cannot change."""
+    own = in_unit(usable(cloud), unit)
+    if len(np.unique(own.points[:: len(own) // 1000 + 1], axis=0)) < _FEWEST_POINTS:
+        raise InputError(f"There are too few points in {cloud.name} to show a shape: give {_FEWEST_POINTS} or more.")
+    return own.subset(np.arange(len(own)))
+
+
+def _as_model(cloud: Cloud, unit: float | None) -> Cloud:
+    own = _copied(cloud, unit)
+    # A mesh's vertices crowd at its edges. The samples that follow them are even.
+    own = own.subset(np.arange(len(cloud), len(own), 3)) if len(own) > 1.01 * len(cloud) else capped(own)
+    distances = np.linalg.norm(own.points - np.median(own.points, axis=0), axis=1)
+    return own.subset(distances <= _STRAY * np.quantile(distances, 0.99))

@@ -1,7 +1,7 @@
 """From what a caller hands to `Map`, to clouds and poses in one unit."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,10 @@ _MOST_KEYFRAMES = 1_000_000
 
 def scan_list(scans: Any, columns: Columns) -> list[Any]:
     """One cloud, or several, or those in folders."""
-    is_several = isinstance(scans, list | tuple) and not (scans and np.shape(scans[0]) in ((3,), (4,)))
+    if isinstance(scans, Iterator):
+        scans = list(scans)
+    is_stack = getattr(scans, "ndim", 0) == 3
+    is_several = is_stack or (isinstance(scans, list | tuple) and not (scans and np.shape(scans[0]) in ((3,), (4,))))
     return listed(scans if is_several else [scans], columns, most=_MOST_KEYFRAMES)
 
 

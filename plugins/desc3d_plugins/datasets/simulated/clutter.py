@@ -16,8 +16,8 @@ from desc3d_plugins.datasets.simulated.views import waves
 _PRESENT, _ABSENT = 3, 2
 # The shares of scenes that are bins, and that are fused from several views; and of models that are only one view.
 _BINS, _FUSED, _PARTIAL = 0.35, 0.2, 0.1
-# The shares of scenes that are not in their sensor's frame, and in which an absent model resembles a present one.
-_MOVED, _LOOK_ALIKES = 0.12, 0.25
+# The shares of scenes that are not in their sensor's frame, are sparse, and lack a model that resembles one in them.
+_MOVED, _SPARSE, _LOOK_ALIKES = 0.12, 0.15, 0.25
 # The cell and the number of cells of the height field on which objects come to rest.
 _CELL, _CELLS = 0.07, 160
 _WORLD = np.eye(4)
@@ -68,6 +68,7 @@ class Clutter(Dataset):
         points = np.concatenate([move(each, camera) for (each, _), camera in zip(frames, cameras, strict=True)])
         frame = make_pose(random_rotation(rng), rng.normal(0, 5, 3)) if rng.random() < _MOVED else inverse(cameras[0])
         points = move(voxel_centroids(points, sensor.pixel)[0] if fused else points, frame)
+        points = points[rng.random(len(points)) < (rng.uniform(0.15, 0.6) if rng.random() < _SPARSE else 1)]
         seen = np.histogram(frames[0][1], np.array([*firsts, len(world.kinds)]) - 0.5)[0] * sensor.pixel**2
         name, models = f"{'bin' if is_bin else 'table'} {index}", range(1, 1 + _ABSENT + _PRESENT)
         scans = {0: Cloud(points, name)} | {n: _model(things[n - 1], f"{name}, model {n}", rng) for n in models}

@@ -41,7 +41,7 @@ class StructuredLight:
         bled = bleeding(depth, 1 + int(rng.uniform(0, 2.4) * min(rough, 1) * pixels))
         depth = np.where(abs(bled - depth) > 0.25, bled, depth)
         smooth = gaussian_filter(depth, rng.uniform(0.5, 1.7) * rough * pixels)
-        depth = np.where(abs(smooth - depth) < 0.08 * rough, smooth, depth)
+        depth = np.where(abs(smooth - depth) < rng.uniform(0.06, 0.25) * rough, smooth, depth)
         gradient = np.array(np.gradient(gaussian_filter(depth, 0.5), step)) / depth
         slope = np.hypot(*gradient)
         shadowed = depth > minimum_filter1d(depth, 1 + 2 * int(rng.uniform(0, 3) * pixels), origin=0) + 0.5

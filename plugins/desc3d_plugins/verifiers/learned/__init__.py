@@ -133,7 +133,8 @@ class Learned(LearnedVerifier):
     def fit_instances(self, samples: list[TrainingSample], seed: int) -> None:
         """Any number of a scene's candidates may be right, so each is a sample of its own."""
         rows = [{name: each[name][[n]] for name in each} for each in samples for n in range(len(each["right"]))]
-        self.instance.fit(rows, seed, _INSTANCES_A_STEP)
+        if rows:
+            self.instance.fit(rows, seed, _INSTANCES_A_STEP)
 
     def _log_odds(self, candidates: Candidates) -> Points:
         problem = candidates.problem

@@ -83,20 +83,20 @@ def opencv_ppf(model):
 
 
 def speed():
-    """One model for each scene, which is new to the call."""
+    """One model for each scene, which is new to the call. The slow peers get only every third scene."""
     from open3d_script import fpfh_ransac_icp
 
     chosen = [(scene.cloud(scene.pairs[-1].source), scene) for scene in scenes]
     rows = {name: [] for name in ("desc3d", "OpenCV's PPF", "Open3D's FPFH")}
-    for model, scene in chosen:
+    for number, (model, scene) in enumerate(chosen):
         points, truths = scene.cloud(0).points, [pair for pair in scene.pairs if pair.source == scene.pairs[-1].source]
         desc3d.find(model, move(points, make_pose(None, np.array([0, 0, 1e-6]))))
         methods = (
             lambda points, model=model: next((each.transform for each in desc3d.find(model, points)), np.eye(4)),
-            opencv_ppf(model),
+            None if number % 3 else opencv_ppf(model),
             lambda points, model=model: fpfh_ransac_icp(model.points, points, voxel=diameter(model.points) / 25),
         )
-        for own, method in zip(rows.values(), methods, strict=True):
+        for own, method in zip(rows.values(), methods[: 1 if number % 3 else 3], strict=False):
             start = time.perf_counter()
             pose = method(points)
             own.append((time.perf_counter() - start, count_right(model, [np.array(pose)], truths)))
@@ -107,7 +107,7 @@ def speed():
         )
     report("a prepared model in a new depth frame, median", ours, "s", under=0.5)
     report("  and the slowest", max(rows["desc3d"])[0], "s")
-    report("speed-up on the faster peer", min(peers) / ours, "x", at_least=2)
+    report("speed-up on the faster peer", min(peers) / np.median(rows["desc3d"][::3], axis=0)[0], "x", at_least=2)
 
 
 if "accuracy" in sections:

@@ -24,21 +24,22 @@ _AS_GOOD = 0.03
 
 
 def viewpoints(cloud: Cloud) -> list[Points | None]:
-    """The likely places of its sensor: one or, if it looks alike from behind, two. [None] if it had no one place."""
+    """The places of its sensor, to try in turn: two if it looks alike from behind. None stands for no one place."""
     sample = cloud.points[:: len(cloud) // _SAMPLE + 1]
     centre, voxel = middle(sample), voxel_for(sample, _VOXELS, most=0.7)
     scene = _Scene(voxel_centroids(sample - centre, voxel)[0], voxel)
     stated = np.zeros(3) if cloud.viewpoint is None else cloud.viewpoint
     best = stated - centre
     concealed, _, near = scene.faults(best)
+    fallback: list[Points | None] = []
     if concealed > _CLEARLY_SEEN or near > _MOST_NEAR or np.linalg.norm(best) > _FURTHEST * scene.extent:
-        best = scene.searched()
+        best, fallback = scene.searched(), [None]  # the search can end in the wrong place
         if scene.faults(best)[0] > _MOST_CONCEALED:
             return [None]
     elif cloud.viewpoint is not None and cloud.viewpoint.any():
         return [stated]
     has_rival = scene.cost(-best) < scene.cost(best) + _AS_GOOD
-    return [centre + best, centre - best] if has_rival else [centre + best]
+    return [centre + best, *[centre - best] * has_rival, *fallback]
 
 
 @dataclass(frozen=True)

@@ -63,11 +63,11 @@ def accuracy(moved=False):
 
 
 def opencv_ppf(model):
-    """With the settings of its sample. The model is trained beforehand, and the scene's normals are Open3D's."""
+    """At a step of 0.1, since at 0.05 a model can take minutes to train. That is not timed. The normals are Open3D's."""
     import cv2
     import open3d
 
-    detector = cv2.ppf_match_3d.PPF3DDetector(0.05, 0.05)
+    detector = cv2.ppf_match_3d.PPF3DDetector(0.1, 0.05)
     oriented, width = np.c_[model.points, model.normals].astype(np.float32), diameter(model.points)
     detector.trainModel(oriented)
 

@@ -63,7 +63,7 @@ def accuracy(moved=False):
 
 
 def opencv_ppf(model):
-    """At a step of 0.1, since at 0.05 a model can take minutes to train. That is not timed. The normals are Open3D's."""
+    """At a step of 0.1, since at 0.05 training is too slow to wait for. It is not timed. Normals are Open3D's."""
     import cv2
     import open3d
 

@@ -92,7 +92,8 @@ class Localisation:
         if place.tiles is not None:
             found = submap(*given, place.poses[0], place.tiles)
         else:
-            found = self._prior.guess and submap_near(*given, self._prior.guess)
+            assert self._prior.guess is not None
+            found = submap_near(*given, self._prior.guess)
         if found:
             registrar = SubmapRegistrar(self.registrar, found, place)
             prior = self.known.prior(self._source, found.scan)

@@ -15,9 +15,8 @@ from desc3d.datasets import open_dataset
 from desc3d.geometry import Scan, inverse, make_pose, move, pose_error
 from desc3d.interfaces import Status
 from desc3d.progress import progress_bar
-from desc3d.registration import extraction
+from desc3d.registration import extraction, listing
 from desc3d.registration.estimate import Estimate
-from desc3d.registration.multiway import listing
 from desc3d.registration.multiway import register as joining
 from desc3d.registration.multiway.folds import tears
 from desc3d.registration.multiway.groups import Groups

@@ -32,6 +32,15 @@ def noise(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
 
+def test_wigner_matrices_are_e3nns_if_its_axes_are_our_y_z_x():
+    from e3nn import o3
+
+    rotations = torch.tensor(Rotation.random(5, rng=0).as_matrix())
+    angles = o3.matrix_to_angles(rotations[:, [1, 2, 0]][:, :, [1, 2, 0]])
+    for degree, ours in enumerate(wigner_matrices(rotations, 10)):
+        torch.testing.assert_close(ours, o3.wigner_D(degree, *angles), atol=1e-5, rtol=0)
+
+
 @pytest.mark.parametrize("angles", [(0.3, 0.8, 1.7), (2.0, 0.0, 1.0), (5.0, np.pi, 0.5)])
 def test_wigner_matrices_from_angles_and_from_rotations_agree(angles):
     matrices = wigner_matrices(torch.tensor(Rotation.from_euler("ZYZ", angles).as_matrix())[None], 10)

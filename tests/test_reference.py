@@ -80,6 +80,19 @@ def test_frames(reference, key, orienter):
     assert np.abs(features.frames.transpose(0, 2, 1) - data[f"{key}_frames"]).max() < 1e-3
 
 
+def test_shot352(reference):
+    data, fragment = reference("pcl_frames"), reference("fragment")
+    features = desc3d.describe(fragment["points"], data["keypoints"], "shot352")
+    assert np.median(np.linalg.norm(features.descriptors - data["shot352"], axis=1)) < 0.01
+    # With PCL's own normals, only points on the edge of a cell can differ.
+    scan = Scan(fragment["points"].astype(float), 0.3, voxel=0)
+    scan.normals = fragment["normals"][np.argsort(scan.tree.query(scan.to_local(fragment["points"]))[1])]
+    centres = scan.to_local(fragment["points"][data["keypoints"]]).astype(np.float32)
+    ours = desc3d.compose("shot352").infer(scan, centres, ["descriptors"])["descriptors"]
+    errors = np.linalg.norm(ours - data["shot352"], axis=1)
+    assert np.median(errors) < 1e-4 and errors.max() < 0.02
+
+
 def test_normals(reference):
     data = reference("fragment")
     scan = Scan(data["points"].astype(float), 0.3, voxel=0)

@@ -29,7 +29,7 @@ class Batch(dict[str, Tensor]):
     | descriptors | an Orienter that rotates the code, and stages after it | |
     | scores | Head | (K, 1) |
     | summary | a Pooler over keypoints | one row for each cloud; a Decoder reads it in place of the code |
-    | decoded, target | Decoder, Representation | (rows, points, 3) |
+    | decoded, target | Decoder, Representation | (rows, points, 3), or the representation's `target_channels` |
 
     `valid` is (K,), false where a keypoint has too little support. In a batch of pairs, `apart` is
     (K/2, K/2), true where two pairs are far enough from each other to serve as negatives.

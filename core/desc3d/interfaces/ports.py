@@ -60,10 +60,14 @@ class Port:
 
 @dataclass(frozen=True)
 class Flow:
-    """The fields that a batch holds at one place in a pipeline. `latest` is the newest per-keypoint one."""
+    """The fields that a batch holds at one place in a pipeline. `latest` is the newest per-keypoint one.
+
+    `target_channels` is the representation's.
+    """
 
     ports: dict[str, Port] = field(default_factory=dict)
     latest: str | None = None
+    target_channels: int = 3
 
     def port(self, name: str | None) -> Port:
         if name is None or name not in self.ports:
@@ -82,7 +86,12 @@ class Wiring:
     writes: dict[str, Port]
     given: Port | None = None
     source: Port | None = None
+    target_channels: int | None = None
 
     def after(self, flow: Flow) -> Flow:
         described = [name for name in self.writes if name in ("signal", "code", "descriptors")]
-        return Flow(flow.ports | self.writes, described[0] if described else flow.latest)
+        return Flow(
+            flow.ports | self.writes,
+            described[0] if described else flow.latest,
+            self.target_channels or flow.target_channels,
+        )

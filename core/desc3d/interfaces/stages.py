@@ -26,6 +26,8 @@ class Representation(Stage):
     learns: ClassVar[bool] = False
     # The support radius, in metres, of a spec that names none. None picks it from the data.
     radius: ClassVar[float | None] = None
+    # The numbers for each point of its `target`.
+    target_channels: ClassVar[int] = 3
 
     @classmethod
     def gives(cls, config: Any) -> Port:
@@ -49,7 +51,7 @@ class Representation(Stage):
         return None
 
     def target(self, patches: Patches, size: int) -> Tensor:
-        """(K, size, 3): the points that a decoder should rebuild, in the frame in which they were seen."""
+        """(K, size, target_channels): the points that a decoder should rebuild, in the frame in which they were seen."""
         return torch.as_tensor(patches.within(device=patches.device).sample(size))
 
     @classmethod
@@ -58,8 +60,8 @@ class Representation(Stage):
             raise MismatchError("a representation must come before every stage but an orienter")
         port = cls.gives(config)
         if "frames" in flow.ports:
-            return Wiring(("frames",), {"signal": replace(port, turns=False)})
-        return Wiring((), {"signal": port})
+            return Wiring(("frames",), {"signal": replace(port, turns=False)}, target_channels=cls.target_channels)
+        return Wiring((), {"signal": port}, target_channels=cls.target_channels)
 
     def run(self, batch: Batch) -> None:
         batch["signal"] = batch.join([self(patches) for patches in batch.patches])
@@ -174,6 +176,8 @@ class Decoder(Stage):
     kind = "decoder"
     required: ClassVar[tuple[str, ...]] = ("forward",)
     tiny: ClassVar[Mapping[str, Any]] = {"points": 16}
+    # Whether it gives `channels` numbers for each point, for representations whose target is not in space.
+    any_channels: ClassVar[bool] = False
 
     class Config(Stage.Config):
         points: int = Field(256, ge=1, le=2**16, description="points decoded, and points in the target")
@@ -184,8 +188,14 @@ class Decoder(Stage):
             raise MismatchError("the code already has a decoder")
         source = "summary" if "summary" in flow.ports else "code"
         given = cls.accept(flow.port(source))
-        points = Port(Layout.SET, (config.points, 3))
+        points = Port(Layout.SET, (config.points, 3 if source == "summary" else flow.target_channels))
+        if points.shape[1] != 3 and not cls.any_channels:
+            raise MismatchError(f"it gives points in space, and the representation's have {points.shape[1]} channels")
         return Wiring((source,), {"decoded": points, "target": points}, given)
+
+    @property
+    def channels(self) -> int:
+        return self.wiring.writes["decoded"].shape[1]
 
     def run(self, batch: Batch) -> None:
         batch["decoded"] = self(batch[self.wiring.reads[0]])

@@ -123,7 +123,7 @@ def _reconstruction(cloud: Cloud, count: int, pipeline: Source, radius: Any, dev
         raise InputError(f"{model.name} has no decoder. Name a pipeline that has, such as equivariant or ukpgan.")
     count = model.spec.train.points if "summary" in model.plan.flow.ports else min(count, _MOST_ROWS)
     batch = _run(model, _scan(model, cloud, radius), count, seed, ["decoded", "target"])
-    seen, rebuilt = (batch[name].double().cpu().numpy() for name in ("target", "decoded"))
+    seen, rebuilt = (batch[name][..., :3].double().cpu().numpy() for name in ("target", "decoded"))
     figure = Figure(figsize=(max(2.4 * len(seen), 3.6), 5 if len(seen) > 1 else 7), layout="constrained")
     for panels, target, decoded in zip(figure.subplots(2, len(seen), squeeze=False).T, seen, rebuilt, strict=True):
         view, extent = _TILT @ principal_axes(target), 1.1 * np.linalg.norm(target, axis=1).max()

@@ -15,6 +15,7 @@ class Folding(Decoder):
     """One MLP takes the code and a point of the unit square to a point of the patch."""
 
     brings = ("chamfer",)
+    any_channels = True
     tiny = {"points": 16, "widths": [16]}
 
     class Config(Decoder.Config):
@@ -32,7 +33,7 @@ class Folding(Decoder):
         self.from_code = nn.Linear(self.given.size, config.widths[0])
         self.from_square = nn.Linear(2, config.widths[0], bias=False)
         layers: list[nn.Module] = []
-        for before, after in pairwise([*config.widths, 3]):
+        for before, after in pairwise([*config.widths, self.channels]):
             layers += [nn.ReLU(inplace=True), nn.Linear(before, after)]
         self.fold = nn.Sequential(*layers, nn.Tanh())
 

@@ -19,6 +19,7 @@ class TopNet(Decoder):
     """Each level's MLP splits every node into four, given the node and the code. The leaves are points in (-1, 1)."""
 
     brings = ("chamfer",)
+    any_channels = True
     tiny = {"points": 32, "root": [16], "widths": [16]}
 
     class Config(Decoder.Config):
@@ -40,7 +41,7 @@ class TopNet(Decoder):
         self.root = perceptron([self.given.size, *config.root, children * _NODE], _NODE_GAIN)
         widths = [_NODE + self.given.size, *config.widths]
         self.levels = nn.ModuleList(perceptron([*widths, _CHILDREN * _NODE], _NODE_GAIN) for _ in range(depth - 1))
-        self.levels.append(perceptron([*widths, _CHILDREN * 3], _LEAF_GAIN))
+        self.levels.append(perceptron([*widths, _CHILDREN * self.channels], _LEAF_GAIN))
 
     def forward(self, code: Tensor) -> Tensor:
         code = code.flatten(1)
@@ -48,4 +49,4 @@ class TopNet(Decoder):
         for level in self.levels:
             nodes = nodes.view(len(code), -1, _NODE)
             nodes = level(torch.cat([nodes, code[:, None].expand(-1, nodes.shape[1], -1)], 2)).tanh()
-        return nodes.view(len(code), -1, 3)[:, : self.config.points]
+        return nodes.view(len(code), -1, self.channels)[:, : self.config.points]

@@ -30,7 +30,7 @@ def _one_way(points: Tensor, others: Tensor) -> Tensor:
 @torch.no_grad()
 def _nearest(points: Tensor, others: Tensor) -> Tensor:
     """(rows, points) indices. They need no gradient, which keeps the table of all distances out of the graph."""
-    # A fourth coordinate makes one product give the squared distance, less what is the same for all partners.
+    # One more coordinate makes one product give the squared distance, less what is the same for all partners.
     points = torch.cat([points, torch.ones_like(points[..., :1])], 2)
     others = torch.cat([-2 * others.mT, others.square().sum(2)[:, None]], 1)
     lines = max(1, (_CPU_TILE if points.is_cpu else _TILE) // others.shape[2])

@@ -12,14 +12,11 @@ from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lane_sum, l
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.harmonics import grid_angles, row_weights
 from desc3d.interfaces import Layout, Port, Representation
+from desc3d_plugins._shared.angles import angle_of
 
 # Offsets shorter than this, in support radii, are the keypoint itself.
 _COINCIDENT = np.float32(1e-6)
-_PI = np.float32(math.pi)
 _HALF = np.float32(0.5)
-# A least-squares fit of atan(t) / t in powers of t^2 on [0, 1], highest first.
-_NODES = np.linspace(1e-6, 1, 64)
-_ARCTANGENT = tuple(np.polyfit(_NODES**2, np.arctan(_NODES) / _NODES, 8).astype(np.float32))
 
 
 class Spherical(Representation):
@@ -72,18 +69,6 @@ class Spherical(Representation):
 
 
 @kernel
-def _angle(y: np.float32, x: np.float32) -> np.float32:
-    """atan2 in [0, 2 pi], as a polynomial: unlike libm's, it vectorises."""
-    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), np.float32(1e-30))
-    series = np.float32(0)
-    for coefficient in _ARCTANGENT:
-        series = series * ratio * ratio + coefficient
-    angle = _HALF * _PI - series * ratio if abs(y) > abs(x) else series * ratio
-    angle = _PI - angle if x < 0 else angle
-    return _PI + _PI - angle if y < 0 else angle
-
-
-@kernel
 def _to_cells(
     first: int,
     last: int,
@@ -104,8 +89,8 @@ def _to_cells(
             x, y, z = xs[i], ys[i], zs[i]
             distance = np.float32(math.sqrt(x * x + y * y + z * z))
             distances[i] = distance * per_radius if distance > _COINCIDENT else np.float32(-1)
-            rows[i] = _angle(np.float32(math.sqrt(x * x + y * y)), z) * (per_radian + per_radian)
-            columns[i] = _angle(y, x) * per_radian
+            rows[i] = angle_of(np.float32(math.sqrt(x * x + y * y)), z) * (per_radian + per_radian)
+            columns[i] = angle_of(y, x) * per_radian
 
 
 @kernel

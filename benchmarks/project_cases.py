@@ -8,7 +8,9 @@ from scipy.sparse.csgraph import breadth_first_order
 from desc3d.datasets import open_dataset
 from desc3d.geometry import inverse, make_pose, move, pose_error, random_rotation
 from desc3d_plugins.datasets.simulated.depth_camera import Waves, fragment, look_at
+from desc3d_plugins.datasets.simulated.lidar import Lidar, scans_from
 from desc3d_plugins.datasets.simulated.models import figure
+from desc3d_plugins.datasets.simulated.passages import tunnel
 from desc3d_plugins.datasets.simulated.rooms import Room
 from desc3d_plugins.datasets.simulated.solids import Solids
 
@@ -116,6 +118,22 @@ def road(seed, count, step=6.0):
     return Project(
         f"road {seed}", scans, [make_pose(None, np.array([step * n, 0, 0])) for n in range(count)], [0] * count
     )
+
+
+def corridor(seed, count):
+    """Stations 4 m apart along a tunnel, each a panorama that reaches 15 m."""
+    rng = np.random.default_rng([seed, 22])
+    positions = np.c_[4.0 * (np.arange(count) - count / 2), rng.normal(0, 0.2, count), np.full(count, 1.5)]
+    lidar = Lidar(130, 420, -55, 72, 15, 0.005, 0.05)
+    scans, poses = zip(*scans_from(tunnel(rng), lidar, positions, Waves(rng, 0.5, 4, count=12), rng), strict=True)
+    return Project(f"corridor {seed}", list(scans), list(poses), [0] * count)
+
+
+def lion(data):
+    """Files that lie roughly aligned, and the poses that ICP gave for some (source, target) of them."""
+    folder = data / "cases" / "lion"
+    poses = {(int(own.name[0]) - 1, int(own.name[2]) - 1): np.loadtxt(own) for own in folder.glob("*.truth.txt")}
+    return sorted(folder.glob("*.ply")), poses
 
 
 def simulated(number):

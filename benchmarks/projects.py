@@ -1,6 +1,6 @@
 """Whether many scans are ever folded, how precise their joint poses are, and how the time grows.
 
-python benchmarks/projects.py DATA [reported] [simulated] [precision] [growth] [thousand] [--count 100]
+python benchmarks/projects.py DATA [reported] [guessed] [simulated] [precision] [growth] [thousand] [--count 100]
 
 DATA holds cases and scans.
 """
@@ -14,7 +14,7 @@ import numpy as np
 
 import desc3d
 import project_cases as cases
-from desc3d.geometry import inverse, move
+from desc3d.geometry import inverse, move, pose_error
 from timing import finish, peak_memory, report
 
 
@@ -31,6 +31,19 @@ def reported():
     rooms = [cases.of_scene(next(scans.glob(f"3dmatch/*{name}*")))[:6] for name in ("kitchen", "studyroom")]
     projects = cases.street(options.data), rooms[0] + rooms[1], cases.of_scene(scans / "train" / "tum-fr3-cabinet")
     report("misplaced scans", sum(project.misplaced(run(project)[0]) for project in projects), "", under=1)
+
+
+def guessed():
+    files, truths = cases.lion(options.data)
+    result = desc3d.register_many(files, model, initial="stored")
+    report("the lion's scans that are aligned", sum(pose is not None for pose in result.transforms), "", at_least=6)
+    for (source, target), given in sorted(truths.items()) if result.success else ():
+        joint = inverse(result.transforms[target]) @ result.transforms[source]
+        report(
+            f"scans {source} and {target}, beside their given pose", pose_error(joint, given, np.zeros(3))[0], "degrees"
+        )
+    loop = truths[3, 0] @ inverse(truths[3, 1])
+    report("the given poses round the loop 0, 1, 3", pose_error(loop, truths[1, 0], np.zeros(3))[0], "degrees")
 
 
 def simulated():
@@ -50,7 +63,8 @@ def precision():
     kinds = {
         "rings": [cases.tour(seed, 12, 0.5) for seed in range(500, 503)],
         "thin parts": [cases.turntable(seed, 0.25) for seed in range(3)],
-        "corridors": [cases.road(seed, 15) for seed in range(3)],
+        "corridors": [cases.corridor(seed, 10) for seed in range(3)],
+        "strips of terrain": [cases.road(seed, 15) for seed in range(3)],
     }
     for name, projects in kinds.items():
         ratios = []
@@ -80,7 +94,7 @@ def thousand():
     report("peak memory", peak_memory(), "GB", under=4)
 
 
-SECTIONS = reported, simulated, precision, growth, thousand
+SECTIONS = reported, guessed, simulated, precision, growth, thousand
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
 parser.add_argument("sections", nargs="*", choices=[section.__name__ for section in SECTIONS])

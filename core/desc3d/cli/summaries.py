@@ -75,9 +75,14 @@ def show_assembly(result: "Assembly", as_json: bool, tolerance: float | None) ->
     )
     if aligned:
         worst = max(aligned, key=lambda scan: scan.uncertainty or 0)
-        rmse = max(edge.rmse or 0 for edge in result.connections if result.scans[edge.source].group == 0)
-        inside = sum((scan.uncertainty or 0) <= (tolerance or 0) for scan in aligned)
-        passed = "" if tolerance is None else f" {inside} of {len(aligned)} uncertainties are within {tolerance:g}."
+        errors = [edge.rmse or 0 for edge in result.connections if edge.used and result.scans[edge.source].group == 0]
+        rmse, passed = max(errors), ""
+        if tolerance is not None:
+            stations = sum((scan.uncertainty or 0) <= tolerance for scan in aligned)
+            passed = (
+                f" {stations} of {len(aligned)} uncertainties are within {tolerance:g}, and"
+                f" {sum(error <= tolerance for error in errors)} of {len(errors)} overlaps' RMSE."
+            )
         note(f"Worst overlap: RMSE {rmse:.3g}. Largest uncertainty: {worst.uncertainty:.2g}, of {worst.name}.{passed}")
     if result.note:
         note(result.note)

@@ -26,7 +26,7 @@ class Optimiser:
         self.adam = torch.optim.AdamW(
             [{"params": group.parameters} for group in self.groups], weight_decay=self.settings.weight_decay
         )
-        matrices = [each for each in pipeline.parameters() if each.dim() == 2 and self.settings.optimiser == "muon"]
+        matrices = [each for each in pipeline.parameters() if each.dim() >= 2 and self.settings.optimiser == "muon"]
         self._places = {weight: f"muon.{place}" for place, weight in enumerate(matrices)}
         self.momenta = {name: torch.zeros_like(weight) for weight, name in self._places.items()}
 
@@ -62,14 +62,19 @@ class Optimiser:
 
     @torch.no_grad()
     def _step_matrices(self) -> None:
-        """Muon: a matrix moves along its momentum made orthogonal, about as far as under Adam. Adam takes the rest."""
+        """Muon: a matrix moves along its momentum made orthogonal, about as far as under Adam. Adam takes the rest.
+
+        A convolution's kernel counts as a matrix, with a row for each of its first axis.
+        """
         for group in self.adam.param_groups:
             for weight in group["params"]:
-                if weight.dim() == 2 and weight.grad is not None:
+                if weight.dim() >= 2 and weight.grad is not None:
                     momentum = self.momenta[self._places[weight]].lerp_(weight.grad, 1 - _MOMENTUM)
-                    direction = _orthogonal(weight.grad.lerp(momentum, _MOMENTUM))
+                    direction = _orthogonal(weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
-                    weight.sub_(direction, alpha=group["lr"] * 0.2 * math.sqrt(max(weight.shape)))
+                    weight.sub_(
+                        direction.reshape(weight.shape), alpha=group["lr"] * 0.2 * math.sqrt(max(direction.shape))
+                    )
                     weight.grad = None
 
     def state(self) -> dict[str, Tensor]:

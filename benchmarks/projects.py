@@ -85,8 +85,10 @@ def precision():
 def growth():
     street = cases.street(options.data)
     report("ten times the scans", run(street)[1] / run(street[:20])[1], "x", under=12)
-    one, two = cases.tour(600, 12, 0.5), cases.tour(600, 6, 0.5) + cases.tour(601, 6, 0.5)
-    report("two unconnected groups, beside one", run(two)[1] / run(one)[1], "x", under=2)
+    seeds = range(600, 608, 2)
+    one = sum(run(cases.tour(seed, 12, 0.5))[1] for seed in seeds)
+    two = sum(run(cases.tour(seed, 6, 0.5) + cases.tour(seed + 1, 6, 0.5))[1] for seed in seeds)
+    report("two unconnected groups, beside one", two / one, "x", under=2)
 
 
 def thousand():

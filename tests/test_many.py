@@ -23,6 +23,7 @@ from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
+from desc3d.registration.registrar import Registrar
 
 
 def assert_near(estimate, truth, at, degrees=1.5, distance=0.04):
@@ -212,9 +213,31 @@ def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(grap
     search, groups, lead = Search(scans, None, None), Groups(scans), edge(4, 0)
     groups.join(dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999))
     search.estimates[4, 0], search._edges[4, 0] = Estimate(lead.pose, 0.3, Status.NO_OVERLAP, "", None), lead
-    pairs = list(search._follow_ups(groups, groups.by_size()[1]))
+    pairs = list(search._follow_ups(groups, groups.by_size()[1], 2))
     assert pairs[0] == (3, 2) and all(source > 2 >= target for source, target in pairs)
-    assert not list(search._follow_ups(groups, groups.by_size()[1]))
+    assert not list(search._follow_ups(groups, groups.by_size()[1], None))  # it is too weak for all levels
+
+
+def test_screening_ranks_a_pair_that_overlaps_above_those_that_do_not(graph, room):
+    scans, registrar = [*graph[0][:2], Scan(room[0], 0.5, 1 / 15)], Registrar(desc3d.compose())
+    search = Search(scans, registrar, progress_bar(False))
+    search._screen({(1, 0), (2, 0), (2, 1)})
+    assert search._promising(Groups(scans), np.array([1]), None) == [(1, 0), (2, 1)]
+
+
+def test_screened_pairs_count_among_the_chances_of_a_false_merge(graph):
+    scans, _, edge = graph
+    for screened, count in ((), 2), ([(2, 0), (3, 0), (2, 1)], 3):
+        groups = Groups(scans)
+        groups.join({edge(1, 0): 0.999, edge(3, 2): 0.999, edge(3, 1): 0.92}, screened=screened)
+        assert len(groups.by_size()) == count
+
+
+def test_a_pair_from_the_rounds_is_diagnosed_before_a_merge_rests_on_it(graph, monkeypatch):
+    search = Search(graph[0][:2], Registrar(desc3d.compose()), progress_bar(False))
+    assert len(search._try([(1, 0)], 2, diagnose=False).by_size()) == 1
+    monkeypatch.setattr(f"{Search.__module__}.diagnosed", lambda *given: replace(given[3], confidence=0.0))
+    assert len(search._try([(1, 0)], 2, diagnose=False).by_size()) == 2
 
 
 def test_a_dense_scan_is_lightened_to_the_same_surface():

@@ -14,7 +14,6 @@ from desc3d.files import WKT, georeferenced
 from desc3d.geometry import Scan, inverse, make_pose, move
 from desc3d.geometry.cloud import Header
 from desc3d.pipelines import Pipeline
-from desc3d.registration.multiway import search
 from desc3d.registration.multiway.evidence import Evidence
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.registrar import Registrar
@@ -155,8 +154,7 @@ def test_an_edge_that_fits_less_cleanly_than_the_projects_own_loses_its_support(
     assert evidence.support([alike]) < 0.1 * evidence.support([noisy]) == 0.1 * evidence.support(chain[:1])
 
 
-def test_a_street_of_like_houses_is_not_folded(outside_data, monkeypatch):
-    monkeypatch.setattr(search, "_ROUNDS", ())  # the first pairs already hold the false edges
+def test_a_street_of_like_houses_is_not_folded(outside_data):
     arrays = np.load(outside_data / "data" / "cases" / "street" / "street.npz")
     rows = [*range(87, 92), *range(128, 133)]
     result = desc3d.register_many([arrays[f"scan{row:03}"] for row in rows])

@@ -51,7 +51,7 @@ class Representation(Stage):
         return None
 
     def target(self, patches: Patches, size: int) -> Tensor:
-        """(K, size, target_channels): the points that a decoder should rebuild, in the frame in which they were seen."""
+        """(K, size, target_channels): what a decoder should rebuild, in the frame in which it was seen."""
         return torch.as_tensor(patches.within(device=patches.device).sample(size))
 
     @classmethod

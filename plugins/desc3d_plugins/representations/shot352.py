@@ -78,7 +78,7 @@ def _histograms(
 
 @kernel
 def _cells(position: Any, count: int) -> tuple[int, int, Any]:
-    """Of `count` unit cells, the position's; the next nearest, which may lie outside; and how far it is towards that."""
+    """Of `count` unit cells: the position's; the next nearest, perhaps outside; and how far it lies towards that."""
     own = min(int(position), count - 1)
     offset = position - np.float32(own) - np.float32(0.5)
     return own, own + 2 * int(offset > 0) - 1, abs(offset)

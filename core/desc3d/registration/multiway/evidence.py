@@ -17,7 +17,7 @@ _LEEWAY = 2.5
 # A scan's free space is believed if right poses put under this share of the points in view into it.
 _CLEAR = 0.03
 # Pairs are picked for looking alike, so each try is a chance of this many. A scan that follows another has few.
-_PER_TRY, _IN_ORDER_CHANCES = 2.0, 4.0
+_PER_TRY, _PER_SCREENED, _IN_ORDER_CHANCES = 2.0, 0.5, 4.0
 # The scans are in the order of their capture if this share of those next to each other align.
 _IN_ORDER = 0.4
 
@@ -61,9 +61,9 @@ class Evidence:
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
         return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
 
-    def chances(self, tried: int, follows: bool) -> float:
-        """How many times likelier a false merge is than its edges say, after so many pairs were tried for it."""
-        chances = 1.0 if self.is_guessed else _PER_TRY * tried
+    def chances(self, tried: int, screened: int, follows: bool) -> float:
+        """How many times likelier a false merge is than its edges say, after so many pairs were tried or screened."""
+        chances = 1.0 if self.is_guessed else _PER_TRY * tried + _PER_SCREENED * screened
         return min(chances, self._in_order_chances) if follows else chances
 
     def follows(self, edge: Edge) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,7 @@ _NEIGHBOURS = 48
 # Support is minus the log of the chance that all edges are wrong. If every point violates free space, this much is
 # outweighed.
 _VIOLATION_COST = 60
+_GOOD_SUPPORT = 5.0
 _IN_VIEW = 300
 # Scans that follow each other are merged as early as others with this much more support.
 _FOR_ORDER = 4.0
@@ -54,6 +55,8 @@ class Groups:
         self.merge_edges: list[Edge] = []
         self.is_symmetric = False
         self.path_confidence = np.eye(len(scans))
+        self._trusted_free_space: set[int] = set()
+        self._screened = np.empty((0, 2), int)
         self._radii = np.array([scan.derived(_bounding_radius, _bounding_radius) for scan in scans])
 
     def members(self, label: int) -> Indices:
@@ -73,9 +76,18 @@ class Groups:
         close = gaps < self._radii[sources, None] + self._radii[targets[rows]]
         return ((int(sources[i]), int(targets[rows[i, k]])) for i, k in np.argwhere(close))
 
-    def join(self, confidences: Mapping[Edge, float], is_guessed: bool = False) -> None:
-        """Merge groups, the best supported pose first, unless it puts surfaces where a sensor saw none."""
+    def join(
+        self, confidences: Mapping[Edge, float], is_guessed: bool = False, screened: Iterable[tuple[int, int]] = ()
+    ) -> None:
+        """Merge groups, the best supported pose first, unless it puts surfaces where a sensor saw none.
+
+        The `screened` pairs have no edge, but the edges were picked from among them.
+        """
         across, evidence = defaultdict(list), Evidence(confidences, self.threshold, is_guessed)
+        self._trusted_free_space, self._screened = (
+            evidence.trusted_free_space,
+            np.array(list(screened), int).reshape(-1, 2),
+        )
         for edge in confidences:
             if (key := self._key(edge))[0] != key[1]:
                 across[key].append(edge)
@@ -83,7 +95,7 @@ class Groups:
         while queues := {key: queue for key, queue in queues.items() if queue}:
             best = max(queues.values(), key=lambda queue: queue[0].priority).pop(0)
             poses = self.under(best.edges[0])
-            if _VIOLATION_COST * self._violation(best, poses, evidence) > best.support:
+            if _VIOLATION_COST * self._violation(best.edges, poses) > best.support:
                 continue
             self._merge(best, poses)
             stale = [key for key in across if {best.moving, best.fixed} & set(key)]
@@ -94,6 +106,10 @@ class Groups:
                 if (key := self._key(edge))[0] != key[1]:
                     across[key].append(edge)
             queues |= {key: self._proposals(across[key], evidence) for key in across if best.fixed in key}
+
+    def is_plausible(self, edge: Edge) -> bool:
+        """Whether free space would let a well supported merge go by this edge between two groups."""
+        return _VIOLATION_COST * self._violation([edge], self.under(edge)) < _GOOD_SUPPORT
 
     def _merge(self, proposal: Proposal, poses: Points) -> None:
         moving, fixed, first = self.members(proposal.moving), self.members(proposal.fixed), proposal.edges[0]
@@ -127,22 +143,23 @@ class Groups:
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
             support, follows = evidence.support(agreeing), any(map(evidence.follows, agreeing))
-            confidence = 1 - evidence.chances(len(edges), follows) * math.exp(-support)
+            screened = int((np.sort(self.labels[self._screened]) == self._key(first)).all(1).sum())
+            confidence = 1 - evidence.chances(len(edges), screened, follows) * math.exp(-support)
             if confidence > self.threshold and confidences[first] >= SUCCESS:
                 found.append(Proposal(moving, fixed, agreeing, support, confidence, support + _FOR_ORDER * follows))
         return sorted(found, key=lambda proposal: -proposal.priority)
 
-    def _violation(self, proposal: Proposal, poses: Points, evidence: Evidence) -> float:
+    def _violation(self, edges: list[Edge], poses: Points) -> float:
         """Of what each group sees of the other, the share that violates free space: from both sides, if in doubt."""
-        counted = {frozenset((edge.source, edge.target)) for edge in proposal.edges}
-        sides = sorted(map(self.members, (proposal.moving, proposal.fixed)), key=len)
+        counted = {frozenset((edge.source, edge.target)) for edge in edges}
+        sides = sorted(map(self.members, self.labels[[edges[0].source, edges[0].target]]), key=len)
         inside, seen = 0.0, float(_IN_VIEW)
         for pair in self.near(sides[0], sides[1], poses):
             for own, other in () if frozenset(pair) in counted else (pair, pair[::-1]):
                 pose = inverse(poses[own]) @ poses[other]
                 before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
                 inside, seen = (
-                    inside + (before if own in evidence.trusted_free_space else min(before, behind)),
+                    inside + (before if own in self._trusted_free_space else min(before, behind)),
                     seen + in_view,
                 )
         return inside / seen

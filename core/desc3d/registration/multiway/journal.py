@@ -12,8 +12,8 @@ from platformdirs import user_cache_path
 from desc3d.interfaces import Status
 from desc3d.registration.estimate import Estimate
 
-# The source, the target, and how many levels were tried.
-Key = tuple[int, int, int | None]
+# The source, the target, how many levels were tried, and whether the result was diagnosed.
+Key = tuple[int, int, int | None, bool]
 
 # The journal of a run that was never taken up again is deleted after this many seconds.
 _KEPT = 30 * 24 * 3600
@@ -49,7 +49,5 @@ class Journal:
     def _read(self, path: Path) -> None:
         for line in path.read_bytes().splitlines():
             with suppress(ValueError, TypeError):
-                (source, target, levels), pose, confidence, status = json.loads(line)
-                self.known[source, target, levels] = Estimate(
-                    pose and np.array(pose), confidence, Status(status), "", None
-                )
+                key, pose, confidence, status = json.loads(line)
+                self.known[tuple(key)] = Estimate(pose and np.array(pose), confidence, Status(status), "", None)

@@ -1,6 +1,6 @@
 """Aligning the pairs that are worth it, until the scans are one group or nothing likely is left."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, pairwise
 
@@ -8,10 +8,10 @@ import numpy as np
 from rich.progress import Progress
 
 from desc3d.compute import ProcessGroup
-from desc3d.geometry import Floats, Indices, Scan, fine_surface, inverse
+from desc3d.geometry import Floats, Indices, Points, Scan, fine_surface, inverse
 from desc3d.geometry.overlap import count_overlapping
 from desc3d.geometry.surface import with_normals
-from desc3d.interfaces import SUCCESS
+from desc3d.interfaces import SUCCESS, FeaturePair
 from desc3d.progress import map_with_progress
 from desc3d.registration.diagnosis import diagnosed
 from desc3d.registration.estimate import Estimate
@@ -21,21 +21,22 @@ from desc3d.registration.multiway.guesses import Guesses
 from desc3d.registration.multiway.journal import Journal
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.multiway.ranking import similarity
+from desc3d.registration.multiway.screening import Hypotheses, Pair, merits
 from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
 
-Pair = tuple[int, int]
-
-# Each scan is tried against this many that look most like it, with this many of the solver's levels.
-_MOST_SIMILAR, _QUICK = 6, 2
-# The levels for two scans that are already in one group.
-_EASY = 1
-# Then, in rounds, each group but the largest against the rest: how many pairs, and how many levels. None means all.
-_ROUNDS = ((10, _QUICK), (14, _QUICK), (3, None), (20, _QUICK), (3, None), (4, None))
-# After each, its most confident edges to other groups are followed up, by the pairs that they would make overlap most.
-_WEAK_EDGES, _FOLLOWED, _LEAST_CONFIDENCE, _CONTACT = 3, 3, 0.05, 100
-# Beside the similarity: what an earlier confidence of 1 adds to a pair's priority, and being neighbours in order.
-_FOR_CONFIDENCE, _IN_ORDER = 1.0, 0.1
+# The solver's levels for an easy try, and for a quick one. None means all.
+_EASY, _QUICK = 1, 2
+# Each scan gets an easy try against this many that look most like it.
+_MOST_SIMILAR = 6
+# In a round, for each group but the largest: the pairs screened, and of those the ones tried quickly, and fully.
+_SCREENED, _TRIED_QUICKLY, _TRIED_FULLY = 36, 2, 2
+# Rounds without a merge end the search: one for so many scans for each group that is left, up to a limit.
+_SCANS_PER_ROUND, _MOST_ROUNDS = 8, 8
+# The most confident edges to other groups are followed up, by the pairs that they would make overlap most.
+_WEAK_EDGES, _FOLLOWED, _LEAST_CONFIDENCE, _CONTACT = 2, 3, 0.1, 100
+# What a confidence of 1 adds to a pair's merit, and being neighbours in order to its similarity.
+_FOR_CONFIDENCE, _IN_ORDER = 3.0, 0.1
 
 
 class Search:
@@ -55,8 +56,9 @@ class Search:
         self.processes = processes or ProcessGroup()
         self.estimates: dict[Pair, Estimate] = {}
         self._edges: dict[Pair, Edge] = {}
-        self._exhausted: set[Pair] = set()
-        self._followed: set[Edge] = set()
+        self._screened: dict[Pair, Hypotheses] = {}
+        self._tried: set[tuple[Pair, int | None]] = set()
+        self._undiagnosed: dict[Pair, int | None] = {}
         self._tears: set[int] = set()
 
     @property
@@ -77,44 +79,77 @@ class Search:
         alike = [(own, other) for own, others in enumerate(most_similar) for other in others]
         groups = self._try([pair for pair in pairwise(range(count)) if affinity[pair] > -np.inf], _QUICK)
         alike = [pair for pair in alike if affinity[pair] > -np.inf and _ordered(pair) not in self.estimates]
-        # Inside a group, a pair can only close a loop or outvote a merge, which an easy one does as well.
+        # Inside a group, a pair can only close a loop or outvote a merge, and its scans are cleared already.
         inside = {pair for pair in alike if groups.labels[pair[0]] == groups.labels[pair[1]]}
-        self._align(inside, 0 if is_guessed else _EASY)
-        groups = self._try(set(alike) - inside, _QUICK)
-        affinity += _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1))
-        for most, levels in _ROUNDS:
-            priorities = affinity.copy()
-            for (source, target), estimate in self.estimates.items():
-                done = levels is not None or (source, target) in self._exhausted
-                priorities[[source, target], [target, source]] += (
-                    -np.inf if done else _FOR_CONFIDENCE * estimate.confidence
-                )
-            priorities[groups.labels[:, None] == groups.labels] = -np.inf
-            pairs: list[Pair] = []
-            for rows in groups.by_size()[1:]:
-                own = priorities[rows]
-                # A large group has more places where it may connect.
-                best = np.argsort(-own, None, kind="stable")[
-                    : min(int(most * len(rows) ** 0.4), np.isfinite(own).sum())
-                ]
-                pairs += zip(rows[best // count].tolist(), (best % count).tolist(), strict=True)
-            groups = self._try(pairs, levels) if pairs else groups
-            if pairs := [pair for rows in groups.by_size()[1:] for pair in self._follow_ups(groups, rows)]:
-                groups = self._try(pairs, None)
+        self._align(inside, 0 if is_guessed else _EASY, diagnose=False)
+        groups = self._try(set(alike) - inside, _EASY)
+        return self._connect(groups, affinity + _IN_ORDER * (np.eye(count, k=1) + np.eye(count, k=-1)))
+
+    def _connect(self, groups: Groups, affinity: Points) -> Groups:
+        """Rounds of likely pairs between the groups. The time to give up grows with the scans as the rest does."""
+        fruitless, fewest = 0, len(self.scans)
+        while left := groups.by_size()[1:]:
+            fruitless, fewest = (0, len(left)) if len(left) < fewest else (fruitless + 1, fewest)
+            if fruitless >= np.clip(len(self.scans) // (_SCANS_PER_ROUND * len(left)), 1, _MOST_ROUNDS):
+                break
+            self._screen({pair for rows in left for pair in self._unscreened(groups, rows, affinity)})
+            for most, levels in (_TRIED_QUICKLY, _QUICK), (_TRIED_FULLY, None):
+                pairs = [pair for rows in groups.by_size()[1:] for pair in self._promising(groups, rows, levels)[:most]]
+                groups = self._try(pairs, levels, diagnose=False) if pairs else groups
+                if pairs := [pair for rows in groups.by_size()[1:] for pair in self._follow_ups(groups, rows, levels)]:
+                    groups = self._try(pairs, levels, diagnose=False)
+                if len(groups.by_size()) <= len(left):  # the merged groups rank their pairs better
+                    break
         return groups
 
-    def _follow_ups(self, groups: Groups, rows: Indices) -> Iterator[Pair]:
-        """An edge that is too weak alone shows which other pairs would bear it out."""
-        label, confidences = groups.labels[rows[0]], self.confidences
-        weak = [
-            edge
-            for edge, confidence in confidences.items()
+    def _unscreened(self, groups: Groups, rows: Indices, affinity: Points) -> Iterator[Pair]:
+        """The pairs between a group and the rest that look most alike."""
+        own = np.where(groups.labels == groups.labels[rows[0]], -np.inf, affinity[rows])
+        places, others = np.divmod(np.argsort(-own, None, kind="stable")[: np.isfinite(own).sum()], own.shape[1])
+        pairs = (_ordered((int(rows[place]), int(other))) for place, other in zip(places, others, strict=True))
+        return islice((pair for pair in pairs if pair not in self._screened), min(_SCREENED, 12 * len(rows)))
+
+    def _screen(self, wanted: set[Pair]) -> None:
+        def screen(pair: Pair) -> Hypotheses:
+            scans, prior = [self.scans[end] for end in pair], self.guesses.prior(self.scans, *pair)
+            return Hypotheses.of(self.registrar, scans[0], scans[1], self._features(*scans), prior)
+
+        pairs = sorted(wanted)
+        self._screened.update(zip(pairs, self._shared_out(screen, pairs, "screening pairs"), strict=True))
+
+    def _promising(self, groups: Groups, rows: Indices, levels: int | None) -> list[Pair]:
+        """The screened pairs between a group and the rest that have not been tried so, the best first."""
+        members = set(rows.tolist())
+        fresh = {
+            pair: hypotheses
+            for pair, hypotheses in self._screened.items()
+            if (pair[0] in members) != (pair[1] in members) and self._is_fresh(pair, levels)
+        }
+        priorities = merits(groups, fresh)
+        for edge, confidence in self._weak_edges(groups, rows).items():
+            if (pair := (edge.source, edge.target)) in fresh:
+                priorities[pair] = priorities.get(pair, fresh[pair].merit) + _FOR_CONFIDENCE * confidence
+        return sorted(priorities, key=lambda pair: -priorities[pair])
+
+    def _is_fresh(self, pair: Pair, levels: int | None) -> bool:
+        return not ({(pair, levels), (pair, None)} & self._tried or self._crosses_a_tear(*pair))
+
+    def _weak_edges(self, groups: Groups, rows: Indices) -> dict[Edge, float]:
+        """Those from a group to the rest that may be right, with their confidences."""
+        label = groups.labels[rows[0]]
+        return {
+            edge: confidence
+            for edge, confidence in self.confidences.items()
             if confidence > _LEAST_CONFIDENCE
-            and edge not in self._followed
             and (groups.labels[[edge.source, edge.target]] == label).sum() == 1
-        ]
+            and groups.is_plausible(edge)
+        }
+
+    def _follow_ups(self, groups: Groups, rows: Indices, levels: int | None) -> Iterator[Pair]:
+        """An edge that is too weak alone shows which other pairs would bear it out. A likely one gets all levels."""
+        confidences = self._weak_edges(groups, rows)
+        weak = [edge for edge in confidences if levels or confidences[edge] >= SUCCESS]
         for edge in sorted(weak, key=lambda edge: -confidences[edge])[: min(_WEAK_EDGES, len(rows))]:
-            self._followed.add(edge)
             poses, sides = (
                 groups.under(edge),
                 [groups.members(groups.labels[end]) for end in (edge.source, edge.target)],
@@ -125,46 +160,64 @@ class Search:
                 )
                 for pair in groups.near(sides[0], sides[1], poses)
             }
-            fresh = [pair for pair, count in contacts.items() if count >= _CONTACT and pair not in self._exhausted]
-            yield from sorted(fresh, key=lambda pair: -contacts[pair])[:_FOLLOWED]
+            best = sorted(contacts, key=lambda pair: -contacts[pair])[:_FOLLOWED]
+            yield from (pair for pair in best if contacts[pair] >= _CONTACT and self._is_fresh(pair, levels))
 
     def _describe(self, scan: Scan) -> Floats:
         with_normals(fine_surface(scan))  # threads must not fit them as they meet them
         if self.guesses.poses is not None:
             return np.empty((0, 0), np.float32)
-        levels = islice(self.registrar.detect(scan, scan), _QUICK)
-        described = (self.registrar.describe(scan, scan, level) for level in levels)
-        return max((features.target.descriptors for features in described if features), key=len)
+        return self._features(scan, scan).target.descriptors
 
-    def _try(self, wanted: Iterable[Pair], levels: int | None) -> Groups:
-        """The groups after these pairs too. They are grown anew, so that new edges can outvote an earlier merge."""
-        self._align(wanted, levels)
+    def _features(self, source: Scan, target: Scan) -> FeaturePair:
+        """At the quick level with the most keypoints. The scans keep those of each."""
+        levels = islice(self.registrar.detect(source, target), _QUICK)
+        described = (self.registrar.describe(source, target, level) for level in levels)
+        return max(filter(None, described), key=lambda features: features.fewest)
+
+    def _try(self, wanted: Iterable[Pair], levels: int | None, diagnose: bool = True) -> Groups:
+        """The groups after these pairs too. They are grown anew, so that new edges can outvote an earlier merge.
+
+        Without `diagnose`, a pair is checked for a mirror image or another scale only once a merge rests on it.
+        """
+        pairs = self._align(wanted, levels, diagnose)
+        self._undiagnosed |= dict.fromkeys(() if diagnose else pairs, levels)
         while True:
             groups = Groups(self.scans, self.registrar.verifier.threshold)
-            groups.join(self.confidences, is_guessed=self.guesses.poses is not None)
-            if not (found := tears(groups, self.confidences) - self._tears):
+            groups.join(self.confidences, self.guesses.poses is not None, self._screened.keys() - self.estimates.keys())
+            merging = [(edge.source, edge.target) for edge in groups.merge_edges]
+            due = [pair for pair in merging if pair in self._undiagnosed and self.estimates[pair].confidence >= SUCCESS]
+            if due:
+                own = self._undiagnosed[due[0]]
+                self._align([pair for pair in due if self._undiagnosed[pair] == own], own, diagnose=True)
+            elif found := tears(groups, self.confidences) - self._tears:
+                self._tears |= found
+            else:
                 groups.is_symmetric = bool(self._tears)
                 return groups
-            self._tears |= found
 
-    def _align(self, wanted: Iterable[Pair], levels: int | None) -> None:
+    def _align(self, wanted: Iterable[Pair], levels: int | None, diagnose: bool) -> list[Pair]:
         def align(pair: Pair) -> tuple[Estimate, Edge]:
-            estimate = self.journal.known.get((*pair, levels)) or self._estimate(pair, levels)
+            estimate = self.journal.known.get((*pair, levels, diagnose)) or self._estimate(pair, levels, diagnose)
             return estimate, Edge.measured(self.scans, *pair, np.eye(4) if estimate.pose is None else estimate.pose)
 
         pairs = sorted(pair for pair in set(map(_ordered, wanted)) if not self._crosses_a_tear(*pair))
-        own = map_with_progress(align, self.processes.share(pairs), self.bar, "aligning pairs") if pairs else []
-        for pair, found in zip(pairs, self.processes.gathered(own), strict=True):
+        for pair, found in zip(pairs, self._shared_out(align, pairs, "aligning pairs"), strict=True):
             self.estimates[pair], self._edges[pair] = found
-        self._exhausted.update(pairs if levels is None else ())
+            self._undiagnosed.pop(pair, None)
+            self._tried.add((pair, levels))
+        return pairs
 
-    def _estimate(self, pair: Pair, levels: int | None) -> Estimate:
+    def _shared_out[Result](self, work: Callable[[Pair], Result], pairs: list[Pair], what: str) -> list[Result]:
+        own = map_with_progress(work, self.processes.share(pairs), self.bar, what) if pairs else []
+        return self.processes.gathered(own)
+
+    def _estimate(self, pair: Pair, levels: int | None, diagnose: bool) -> Estimate:
         source, target = self.scans[pair[0]], self.scans[pair[1]]
         estimate = self.registrar.register(source, target, None, levels, self.guesses.prior(self.scans, *pair))
-        # Scans of one group have already been cleared of being mirrored or scaled.
-        if estimate.confidence >= SUCCESS and (levels is None or levels > _EASY):
+        if estimate.confidence >= SUCCESS and diagnose:
             estimate = diagnosed(self.registrar, source, target, estimate, None)
-        self.journal.add((*pair, levels), estimate)
+        self.journal.add((*pair, levels, diagnose), estimate)
         return replace(estimate, problem=None)
 
 

@@ -211,7 +211,7 @@ def test_a_fold_shows_where_it_tears_the_order_of_capture(graph):
 def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(graph):
     scans, _, edge = graph
     search, groups, lead = Search(scans, None, None), Groups(scans), edge(4, 0)
-    groups.join(dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999))
+    groups.join(dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999) | {lead: 0.3})
     search.estimates[4, 0], search._edges[4, 0] = Estimate(lead.pose, 0.3, Status.NO_OVERLAP, "", None), lead
     pairs = list(search._follow_ups(groups, groups.by_size()[1], 2))
     assert pairs[0] == (3, 2) and all(source > 2 >= target for source, target in pairs)
@@ -228,7 +228,7 @@ def test_screening_ranks_a_pair_that_overlaps_above_those_that_do_not(graph, roo
 def test_screened_pairs_count_among_the_chances_of_a_false_merge(graph):
     scans, _, edge = graph
     for screened, count in ((), 2), ([(2, 0), (3, 0), (2, 1)], 3):
-        groups = Groups(scans)
+        groups = Groups(scans, threshold=0.8)
         groups.join({edge(1, 0): 0.999, edge(3, 2): 0.999, edge(3, 1): 0.92}, screened=screened)
         assert len(groups.by_size()) == count
 

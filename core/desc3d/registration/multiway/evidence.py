@@ -1,14 +1,14 @@
 """How much the edges of one project say, beside what its own right edges look like."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from desc3d.registration.multiway.pose_graph import Edge
 
-# An edge's support is at most this, and this more if one scan lies wholly on the other. So two outvote one.
+# An edge's support is at most this, and this more if one scan lies wholly on the other. So several outvote one.
 _MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
 # Edges from this confidence show how many points hover where a pose is right, with this sensor and in this scene.
 _SURE, _FEW_HOVER = 0.99, 0.005
@@ -53,10 +53,12 @@ class Evidence:
         self._in_order_chances = float(np.clip(10 * _IN_ORDER_CHANCES * break_odds, 1, _IN_ORDER_CHANCES))
 
     def support(self, edges: Sequence[Edge]) -> float:
-        """Of edges that agree on a pose."""
-        total = sum(
-            -math.log(max(1 - self.confidences[x], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * x.overlap))) for x in edges
-        )
+        """Of edges that agree on a pose, the best first. A scan that misleads one edge misleads the next alike."""
+        total, uses = 0.0, Counter[int]()
+        for edge in edges:
+            doubt = max(1 - self.confidences[edge], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * edge.overlap))
+            uses.update((edge.source, edge.target))
+            total -= math.log(doubt) / (uses[edge.source] * uses[edge.target])
         ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
         return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2

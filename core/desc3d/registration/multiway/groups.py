@@ -22,10 +22,13 @@ _NEIGHBOURS = 48
 # Support is minus the log of the chance that all edges are wrong. If every point violates free space, this much is
 # outweighed.
 _VIOLATION_COST = 60
+# What a few other edges may be expected to lend a right one, however weak it is.
 _GOOD_SUPPORT = 5.0
 _IN_VIEW = 300
 # Scans that follow each other are merged as early as others with this much more support.
 _FOR_ORDER = 4.0
+# Only this many scans on each side can refute them. Further ones have drifted, and would refute a right edge too.
+_AROUND = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class Groups:
         self.merge_edges: list[Edge] = []
         self.is_symmetric = False
         self.path_confidence = np.eye(len(scans))
-        self._trusted_free_space: set[int] = set()
+        self._evidence = Evidence({}, threshold)
         self._screened = np.empty((0, 2), int)
         self._radii = np.array([scan.derived(_bounding_radius, _bounding_radius) for scan in scans])
 
@@ -83,15 +86,12 @@ class Groups:
 
         The `screened` pairs have no edge, but the edges were picked from among them.
         """
-        across, evidence = defaultdict(list), Evidence(confidences, self.threshold, is_guessed)
-        self._trusted_free_space, self._screened = (
-            evidence.trusted_free_space,
-            np.array(list(screened), int).reshape(-1, 2),
-        )
+        across, self._evidence = defaultdict(list), Evidence(confidences, self.threshold, is_guessed)
+        self._screened = np.array(list(screened), int).reshape(-1, 2)
         for edge in confidences:
             if (key := self._key(edge))[0] != key[1]:
                 across[key].append(edge)
-        queues = {key: self._proposals(edges, evidence) for key, edges in across.items()}
+        queues = {key: self._proposals(edges) for key, edges in across.items()}
         while queues := {key: queue for key, queue in queues.items() if queue}:
             best = max(queues.values(), key=lambda queue: queue[0].priority).pop(0)
             poses = self.under(best.edges[0])
@@ -105,11 +105,12 @@ class Groups:
             for edge in edges:
                 if (key := self._key(edge))[0] != key[1]:
                     across[key].append(edge)
-            queues |= {key: self._proposals(across[key], evidence) for key in across if best.fixed in key}
+            queues |= {key: self._proposals(across[key]) for key in across if best.fixed in key}
 
-    def is_plausible(self, edge: Edge) -> bool:
-        """Whether free space would let a well supported merge go by this edge between two groups."""
-        return _VIOLATION_COST * self._violation([edge], self.under(edge)) < _GOOD_SUPPORT
+    def is_plausible(self, edge: Edge, alike: int) -> bool:
+        """Whether a merge by this edge could outweigh its free-space violation, if so many more like it agreed."""
+        support = (1 + alike) * self._evidence.support([edge])
+        return _VIOLATION_COST * self._violation([edge], self.under(edge)) < max(support, _GOOD_SUPPORT)
 
     def _merge(self, proposal: Proposal, poses: Points) -> None:
         moving, fixed, first = self.members(proposal.moving), self.members(proposal.fixed), proposal.edges[0]
@@ -129,9 +130,9 @@ class Groups:
         poses[rows] = self.poses[edge.target] @ edge.pose @ inverse(self.poses[edge.source]) @ poses[rows]
         return poses
 
-    def _proposals(self, edges: list[Edge], evidence: Evidence) -> list[Proposal]:
+    def _proposals(self, edges: list[Edge]) -> list[Proposal]:
         """The different poses that the edges between two groups speak for, if well enough, the best first."""
-        confidences = evidence.confidences
+        evidence, confidences = self._evidence, self._evidence.confidences
         left, found = (
             sorted((edge for edge in edges if confidences[edge] > _LEAST_CONFIDENCE), key=lambda x: -confidences[x]),
             [],
@@ -153,13 +154,15 @@ class Groups:
         """Of what each group sees of the other, the share that violates free space: from both sides, if in doubt."""
         counted = {frozenset((edge.source, edge.target)) for edge in edges}
         sides = sorted(map(self.members, self.labels[[edges[0].source, edges[0].target]]), key=len)
+        if in_order := next(filter(self._evidence.follows, edges), None):
+            sides = [rows[np.argsort(abs(rows - in_order.source), kind="stable")[:_AROUND]] for rows in sides]
         inside, seen = 0.0, float(_IN_VIEW)
         for pair in self.near(sides[0], sides[1], poses):
             for own, other in () if frozenset(pair) in counted else (pair, pair[::-1]):
                 pose = inverse(poses[own]) @ poses[other]
                 before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
                 inside, seen = (
-                    inside + (before if own in self._trusted_free_space else min(before, behind)),
+                    inside + (before if own in self._evidence.trusted_free_space else min(before, behind)),
                     seen + in_view,
                 )
         return inside / seen

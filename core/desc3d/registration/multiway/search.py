@@ -29,9 +29,11 @@ from desc3d.registration.registrar import Registrar
 _EASY, _QUICK = 1, 2
 # Each scan gets an easy try against this many that look most like it.
 _MOST_SIMILAR = 6
-# In a round, for each group but the largest: the pairs screened, and of those the ones tried quickly, and fully.
-_SCREENED, _TRIED_QUICKLY, _TRIED_FULLY = 36, 2, 2
-# Rounds without a merge end the search: one for so many scans for each group that is left, up to a limit.
+# In a round, for each group but the largest: the pairs screened for each of its scans, and the fewest and most in all.
+_SCREENED, _SCREENED_IN_ALL = 6, (12, 144)
+# Of those, the ones that are tried quickly, and fully.
+_TRIED_QUICKLY, _TRIED_FULLY = 2, 2
+# Rounds without a merge end the search: one for so many scans, fewer if many groups are left, and up to a limit.
 _SCANS_PER_ROUND, _MOST_ROUNDS = 8, 8
 # The most confident edges to other groups are followed up, by the pairs that they would make overlap most.
 _WEAK_EDGES, _FOLLOWED, _LEAST_CONFIDENCE, _CONTACT = 2, 3, 0.1, 100
@@ -59,6 +61,7 @@ class Search:
         self._screened: dict[Pair, Hypotheses] = {}
         self._tried: set[tuple[Pair, int | None]] = set()
         self._undiagnosed: dict[Pair, int | None] = {}
+        self._followed: set[tuple[Edge, int | None]] = set()
         self._tears: set[int] = set()
 
     @property
@@ -90,7 +93,7 @@ class Search:
         fruitless, fewest = 0, len(self.scans)
         while left := groups.by_size()[1:]:
             fruitless, fewest = (0, len(left)) if len(left) < fewest else (fruitless + 1, fewest)
-            if fruitless >= np.clip(len(self.scans) // (_SCANS_PER_ROUND * len(left)), 1, _MOST_ROUNDS):
+            if fruitless >= np.clip(len(self.scans) // (_SCANS_PER_ROUND * len(left) ** 0.5), 1, _MOST_ROUNDS):
                 break
             self._screen({pair for rows in left for pair in self._unscreened(groups, rows, affinity)})
             for most, levels in (_TRIED_QUICKLY, _QUICK), (_TRIED_FULLY, None):
@@ -107,7 +110,10 @@ class Search:
         own = np.where(groups.labels == groups.labels[rows[0]], -np.inf, affinity[rows])
         places, others = np.divmod(np.argsort(-own, None, kind="stable")[: np.isfinite(own).sum()], own.shape[1])
         pairs = (_ordered((int(rows[place]), int(other))) for place, other in zip(places, others, strict=True))
-        return islice((pair for pair in pairs if pair not in self._screened), min(_SCREENED, 12 * len(rows)))
+        return islice(
+            (pair for pair in pairs if pair not in self._screened),
+            int(np.clip(_SCREENED * len(rows), *_SCREENED_IN_ALL)),
+        )
 
     def _screen(self, wanted: set[Pair]) -> None:
         def screen(pair: Pair) -> Hypotheses:
@@ -142,14 +148,19 @@ class Search:
             for edge, confidence in self.confidences.items()
             if confidence > _LEAST_CONFIDENCE
             and (groups.labels[[edge.source, edge.target]] == label).sum() == 1
-            and groups.is_plausible(edge)
+            and groups.is_plausible(edge, _FOLLOWED)
         }
 
     def _follow_ups(self, groups: Groups, rows: Indices, levels: int | None) -> Iterator[Pair]:
         """An edge that is too weak alone shows which other pairs would bear it out. A likely one gets all levels."""
         confidences = self._weak_edges(groups, rows)
-        weak = [edge for edge in confidences if levels or confidences[edge] >= SUCCESS]
+        weak = [
+            edge
+            for edge in confidences
+            if (levels or confidences[edge] >= SUCCESS) and (edge, levels) not in self._followed
+        ]
         for edge in sorted(weak, key=lambda edge: -confidences[edge])[: min(_WEAK_EDGES, len(rows))]:
+            self._followed.add((edge, levels))
             poses, sides = (
                 groups.under(edge),
                 [groups.members(groups.labels[end]) for end in (edge.source, edge.target)],
@@ -160,8 +171,8 @@ class Search:
                 )
                 for pair in groups.near(sides[0], sides[1], poses)
             }
-            best = sorted(contacts, key=lambda pair: -contacts[pair])[:_FOLLOWED]
-            yield from (pair for pair in best if contacts[pair] >= _CONTACT and self._is_fresh(pair, levels))
+            fresh = [pair for pair, count in contacts.items() if count >= _CONTACT and self._is_fresh(pair, levels)]
+            yield from sorted(fresh, key=lambda pair: -contacts[pair])[:_FOLLOWED]
 
     def _describe(self, scan: Scan) -> Floats:
         with_normals(fine_surface(scan))  # threads must not fit them as they meet them

@@ -18,8 +18,10 @@ from desc3d.progress import progress_bar
 from desc3d.registration import extraction, listing
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.multiway import register as joining
+from desc3d.registration.multiway.evidence import Evidence
 from desc3d.registration.multiway.folds import tears
 from desc3d.registration.multiway.groups import Groups
+from desc3d.registration.multiway.pairs import Pairs
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
@@ -210,9 +212,12 @@ def test_a_fold_shows_where_it_tears_the_order_of_capture(graph):
 
 def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(graph):
     scans, _, edge = graph
-    search, groups, lead = Search(scans, None, None), Groups(scans), edge(4, 0)
+    search, groups, lead = Search(Pairs(scans, None, None)), Groups(scans), edge(4, 0)
     groups.join(dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999) | {lead: 0.3})
-    search.estimates[4, 0], search._edges[4, 0] = Estimate(lead.pose, 0.3, Status.NO_OVERLAP, "", None), lead
+    search.pairs.estimates[4, 0], search.pairs._edges[4, 0] = (
+        Estimate(lead.pose, 0.3, Status.NO_OVERLAP, "", None),
+        lead,
+    )
     pairs = list(search._follow_ups(groups, groups.by_size()[1], 2))
     assert pairs[0] == (3, 2) and all(source > 2 >= target for source, target in pairs)
     assert not list(search._follow_ups(groups, groups.by_size()[1], None))  # it is too weak for all levels
@@ -220,9 +225,9 @@ def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(grap
 
 def test_screening_ranks_a_pair_that_overlaps_above_those_that_do_not(graph, room):
     scans, registrar = [*graph[0][:2], Scan(room[0], 0.5, 1 / 15)], Registrar(desc3d.compose())
-    search = Search(scans, registrar, progress_bar(False))
-    search._screen({(1, 0), (2, 0), (2, 1)})
-    assert search._promising(Groups(scans), np.array([1]), None) == [(1, 0), (2, 1)]
+    search = Search(Pairs(scans, registrar, progress_bar(False)))
+    search.pairs.screen({(1, 0), (2, 0), (2, 1)})
+    assert search._promising(Groups(scans), np.array([1]), None, 2) == [(1, 0), (2, 1)]
 
 
 def test_screened_pairs_count_among_the_chances_of_a_false_merge(graph):
@@ -234,10 +239,18 @@ def test_screened_pairs_count_among_the_chances_of_a_false_merge(graph):
 
 
 def test_a_pair_from_the_rounds_is_diagnosed_before_a_merge_rests_on_it(graph, monkeypatch):
-    search = Search(graph[0][:2], Registrar(desc3d.compose()), progress_bar(False))
-    assert len(search._try([(1, 0)], 2, diagnose=False).by_size()) == 1
-    monkeypatch.setattr(f"{Search.__module__}.diagnosed", lambda *given: replace(given[3], confidence=0.0))
-    assert len(search._try([(1, 0)], 2, diagnose=False).by_size()) == 2
+    pairs = Pairs(graph[0][:2], Registrar(desc3d.compose()), progress_bar(False))
+    assert len(pairs.grouped([(1, 0)], 2, diagnose=False).by_size()) == 1
+    monkeypatch.setattr(f"{Pairs.__module__}.diagnosed", lambda *given: replace(given[3], confidence=0.0))
+    assert len(pairs.grouped([(1, 0)], 2, diagnose=False).by_size()) == 2
+
+
+def test_edges_that_share_a_scan_support_a_merge_less_than_independent_ones(graph):
+    edge = graph[2](1, 0)
+    shared, apart = ([edge, replace(edge, source=3, target=target)] for target in (0, 2))
+    evidence = Evidence(dict.fromkeys([*shared, *apart], 0.9), 0.8)
+    supports = [evidence.support(edges) for edges in ([edge], shared, apart)]
+    np.testing.assert_allclose(supports, np.log(10) * np.array([1, 1.5, 2]))
 
 
 def test_a_dense_scan_is_lightened_to_the_same_surface():

@@ -27,6 +27,7 @@ from desc3d.registration.listing import MOST_SCANS, Found, Station, listed
 from desc3d.registration.multiway.assembly import Assembly, Placement
 from desc3d.registration.multiway.guesses import Guesses, initial_poses
 from desc3d.registration.multiway.journal import Journal
+from desc3d.registration.multiway.pairs import Pairs
 from desc3d.registration.multiway.refinement import refine_graph
 from desc3d.registration.multiway.search import Search
 from desc3d.registration.multiway.summary import Summary, reference_among
@@ -121,10 +122,10 @@ def _register(
         journal = Journal(_run_name(registrar, prepared, guesses), processes.rank)
         if journal.known:
             bar.console.print(f"Resuming, with {len(journal.known)} pairs done.")
-        search = Search(prepared, registrar, bar, guesses, journal, processes)
-        groups = search.run()
-        edges = refine_graph(groups, search.confidences, model.refiner, bar)
-        summary = Summary(groups, edges, search.confidences, list(readable), headers, unit)
+        pairs = Pairs(prepared, registrar, bar, guesses, journal, processes)
+        groups = Search(pairs).run()
+        edges = refine_graph(groups, pairs.confidences, model.refiner, bar)
+        summary = Summary(groups, edges, pairs.confidences, list(readable), headers, unit)
         result = summary.assembly(
             [own if isinstance(own, Placement) else None for own in opened], given, initial is None
         )

@@ -101,7 +101,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
 parser.add_argument("sections", nargs="*", choices=[section.__name__ for section in SECTIONS])
 parser.add_argument("--count", type=int, default=100)
-parser.add_argument("--first", type=int, default=100)
+parser.add_argument("--first", type=int, default=400)
 options, model = parser.parse_args(), desc3d.compose("default")
 desc3d.register_many(cases.road(0, 3).scans, model)
 for section in SECTIONS:

@@ -234,7 +234,7 @@ def test_screened_pairs_count_among_the_chances_of_a_false_merge(graph):
     scans, _, edge = graph
     for screened, count in ((), 2), ([(2, 0), (3, 0), (2, 1)], 3):
         groups = Groups(scans, threshold=0.8)
-        groups.join({edge(1, 0): 0.999, edge(3, 2): 0.999, edge(3, 1): 0.92}, screened=screened)
+        groups.join({edge(1, 0): 0.999, edge(3, 2): 0.999, edge(3, 1): 0.96}, screened=screened)
         assert len(groups.by_size()) == count
 
 
@@ -251,6 +251,19 @@ def test_edges_that_share_a_scan_support_a_merge_less_than_independent_ones(grap
     evidence = Evidence(dict.fromkeys([*shared, *apart], 0.9), 0.8)
     supports = [evidence.support(edges) for edges in ([edge], shared, apart)]
     np.testing.assert_allclose(supports, np.log(10) * np.array([1, 1.5, 2]))
+
+
+def test_a_merge_of_two_groups_takes_more_evidence_than_adding_one_scan(graph):
+    scans, _, edge = graph
+    for others in {}, {edge(3, 2): 0.999}:
+        groups = Groups(scans, threshold=0.8)
+        groups.join({edge(1, 0): 0.999, edge(3, 1): 0.92} | others)
+        assert (groups.labels[3] == groups.labels[1]) == (not others)
+
+
+def test_an_unusually_small_overlap_breaks_the_order_of_capture(graph):
+    chain = [replace(graph[2](1, 0), source=n + 1, target=n, overlap=x) for n, x in enumerate([0.6, 0.7, 0.2, 0.6])]
+    assert list(map(Evidence(dict.fromkeys(chain, 0.99), 0.8).follows, chain)) == [True, True, False, True]
 
 
 def test_a_dense_scan_is_lightened_to_the_same_surface():

@@ -20,6 +20,8 @@ _CLEAR = 0.03
 _PER_TRY, _PER_SCREENED, _IN_ORDER_CHANCES = 2.0, 0.5, 4.0
 # The scans are in the order of their capture if this share of those next to each other align.
 _IN_ORDER = 0.4
+# Where a capture goes on, a scan overlaps the one before by at least this share of what is usual.
+_USUAL_OVERLAP = 2 / 3
 
 
 class Evidence:
@@ -48,6 +50,10 @@ class Evidence:
         }
         successes = [confidence >= threshold for edge, confidence in confidences.items() if _is_consecutive(edge)]
         self.is_ordered = len(successes) > 2 and bool(np.mean(successes) >= _IN_ORDER)
+        overlaps = [
+            x.overlap for x, confidence in confidences.items() if _is_consecutive(x) and confidence >= threshold
+        ]
+        self._least_overlap = _USUAL_OVERLAP * float(np.median(overlaps or [0]))
         # A long, unbroken order is less likely to break at any one place.
         break_odds = (successes.count(False) + 1) / (successes.count(True) + 1)
         self._in_order_chances = float(np.clip(10 * _IN_ORDER_CHANCES * break_odds, 1, _IN_ORDER_CHANCES))
@@ -70,7 +76,7 @@ class Evidence:
 
     def follows(self, edge: Edge) -> bool:
         """Whether its scans were taken one after the other, so that it was not picked from among many tries."""
-        return self.is_ordered and _is_consecutive(edge)
+        return self.is_ordered and _is_consecutive(edge) and edge.overlap >= self._least_overlap
 
 
 def _hovering(edges: Sequence[Edge]) -> float:

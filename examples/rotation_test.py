@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 import desc3d
 from desc3d.datasets import open_dataset
-from desc3d.geometry import Patches, Scan
+from desc3d.geometry import Cloud, Patches, Scan, pick_radius
 from desc3d.harmonics import SO3Transform, rotate_spectrum
 from desc3d.interfaces import Batch
 
@@ -22,7 +22,8 @@ ANGLES = range(0, 181, 30)
 @torch.no_grad()
 def codes(model, points, rotation):
     rotated = points @ rotation.T
-    scan = Scan(rotated, model.spec.radius, model.spec.voxel)
+    radius = pick_radius([Cloud(points)]) if model.spec.radius == "auto" else model.spec.radius
+    scan = Scan(rotated, radius, model.spec.voxel)
     batch = Batch([Patches(scan, scan.to_local(rotated[::100]).astype(np.float32))], model.device)
     code, port = model(batch, ["code"])["code"], model.plan.flow.port("code")
     if port.turns:

@@ -51,10 +51,16 @@ def options(
     pass
 
 
+def _skip_last_collection() -> None:
+    # torch's optimisers import Triton, whose bindings report every object that is left as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     # torch and numba bring a million objects that never die. Searching them for garbage took a fifth of a short run.
     gc.set_threshold(300_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         with (
             warnings.catch_warnings(action="always", category=LossWarning),

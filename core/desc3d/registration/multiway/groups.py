@@ -139,17 +139,17 @@ class Groups:
             sorted((edge for edge in edges if confidences[edge] > _LEAST_CONFIDENCE), key=lambda x: -confidences[x]),
             [],
         )
-        while left:
+        while left and confidences[left[0]] >= SUCCESS:
             first = left[0]
             moving, fixed = self.labels[[first.source, first.target]].tolist()
-            agree = residuals(left, self.under(first)) < AGREE
+            agree = residuals(left, self.under(first)) < AGREE if len(left) > 1 else [True]
             agreeing = [edge for edge, same in zip(left, agree, strict=True) if same]
             left = [edge for edge, same in zip(left, agree, strict=True) if not same]
             support, follows = evidence.support(agreeing), any(map(evidence.follows, agreeing))
             screened = int((np.sort(self.labels[self._screened]) == self._key(first)).all(1).sum())
             confidence = 1 - evidence.chances(len(edges), screened, follows) * math.exp(-support)
             at_stake = 1 if follows else min(*(len(self.members(own)) for own in (moving, fixed)), _MOST_AT_STAKE)
-            if at_stake * (1 - confidence) < 1 - self.threshold and confidences[first] >= SUCCESS:
+            if at_stake * (1 - confidence) < 1 - self.threshold:
                 found.append(Proposal(moving, fixed, agreeing, support, confidence, support + _FOR_ORDER * follows))
         return sorted(found, key=lambda proposal: -proposal.priority)
 

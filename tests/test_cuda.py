@@ -60,6 +60,7 @@ JOBS = {
     "sdv": (partial(signals, ["sdv-frame", {"sdv": {"side": 4}}]), 4),
     "renders": (partial(signals, [{"normal": {"reach": 0.5}}, {"renders": {"cameras": 2, "side": 12, "depth": 1}}]), 4),
     "points": (partial(signals, ["none", "points"]), 3),
+    "shot352": (partial(signals, ["shot", "shot352"]), 4),
     "measures": (measures, 3),
     "solvers": (poses, 3),
 }

@@ -20,6 +20,7 @@ HYBRIDS = [
     "xyz+mlp",
     "spherical+s2cnn+max",
     "s2cnn+self",
+    "points+tfn",
 ]
 LARGE_GRID = {"stages": ["spherical", {"s2cnn": {"layers": 1, "channels": 2, "bandwidth": 8, "code_bandwidth": 8}}]}
 

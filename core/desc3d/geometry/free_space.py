@@ -53,9 +53,17 @@ def _hidden_share(points: Points, image: RangeImage) -> float:
 
 def free_space_violation(source: Scan, target: Scan, poses: Points) -> Points:
     """(H,): of a few points that land in the other scan's view, the share that is well inside its free space."""
-    counts = count_violations(source, target, poses) + count_violations(
-        target, source, np.asarray(np.linalg.inv(poses), np.float64)
-    )
+    return violation_share(count_mutual_violations(source, target, poses))
+
+
+def count_mutual_violations(source: Scan, target: Scan, poses: Points) -> Points:
+    """As `count_violations`, summed over both directions."""
+    inverses = np.asarray(np.linalg.inv(poses), np.float64)
+    return count_violations(source, target, poses) + count_violations(target, source, inverses)
+
+
+def violation_share(counts: Points) -> Points:
+    """(H,), from (H, 3) counts."""
     return np.asarray(counts[:, 0] / (counts[:, 2] + 5))
 
 

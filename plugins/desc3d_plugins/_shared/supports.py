@@ -8,6 +8,8 @@ from desc3d.geometry import Neighbours, Patches
 
 Radius = Annotated[float, Field(ge=0.05, le=16)]
 
+# Nearer than this, in support radii, a point is the keypoint itself.
+COINCIDENT = 1e-5
 NEAR, MIDDLE, FAR = 0.55, 1.3, 2.8
 # A support spans this many voxels from its centre, so each holds a few hundred points whatever its size.
 _VOXELS = 9

@@ -7,9 +7,7 @@ from torch import Tensor
 
 from desc3d.geometry import Floats, Patches
 from desc3d.interfaces import Flow, Layout, Port, Representation, Wiring
-
-# Nearer than this, in support radii, a point is the keypoint itself, and has no direction.
-_ITSELF = 1e-5
+from desc3d_plugins._shared.supports import COINCIDENT
 
 
 class PointPairs(Representation):
@@ -44,7 +42,7 @@ class PointPairs(Representation):
     def target(self, patches: Patches, size: int) -> Tensor:
         offsets, normals = _sample_by_distance(patches, size)
         distances = np.linalg.norm(offsets, axis=2)
-        directions = offsets / distances.clip(_ITSELF)[..., None]
+        directions = offsets / distances.clip(COINCIDENT)[..., None]
         cosines = np.stack([directions[..., 2], (normals * directions).sum(2), normals[..., 2]], 2)
         shares = np.concatenate([np.arccos(cosines.clip(-1, 1)) / np.float32(np.pi), distances[..., None]], 2)
         return torch.from_numpy(2 * shares - 1)
@@ -58,7 +56,7 @@ def _sample_by_distance(patches: Patches, size: int) -> tuple[Floats, Floats]:
     columns = np.where(inside, near.starts[:, None] + places, 0)
     offsets = np.where(inside, near.offsets[:, columns], 0)
     distances = np.linalg.norm(offsets, axis=0)
-    used = distances > _ITSELF
+    used = distances > COINCIDENT
     ranks = (2 * np.arange(size) + 1) * used.sum(1, keepdims=True) // (2 * size)
     chosen = np.arange(len(patches))[:, None], np.take_along_axis(np.where(used, distances, np.inf).argsort(), ranks, 1)
     points = np.where(used[chosen], near.index[columns[chosen]], 0)

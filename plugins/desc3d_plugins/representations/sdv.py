@@ -11,10 +11,9 @@ from torch import Tensor
 from desc3d.compute import Scratch, kernel, lane, lane_sum, lanes, launch, sync_lanes, zeros
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Layout, Port, Representation
+from desc3d_plugins._shared.supports import COINCIDENT
 from desc3d_plugins.orienters.sdv_frame import MIN_POINTS
 
-# Nearer than this, in support radii, a point is the keypoint itself.
-_ITSELF = 1e-5
 # Loops over points are padded to a multiple of this, so that they run in whole vectors.
 _RUN = 32
 _FAR_AWAY = 1e4
@@ -130,7 +129,7 @@ def _sort_along_y(offsets: Floats, side: int, cutoff: float, positions: Floats, 
     edges[:] = 0
     for i in range(len(bands)):
         extent = max(abs(offsets[0, i]), abs(offsets[1, i]), abs(offsets[2, i]))
-        used = extent > _ITSELF and extent * scale < middle + cutoff
+        used = extent > COINCIDENT and extent * scale < middle + cutoff
         bands[i] = int(offsets[1, i] * scale + middle + margin) if used else len(edges) - 1
         edges[bands[i]] += 1
     for band in range(1, len(edges)):

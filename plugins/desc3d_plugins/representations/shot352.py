@@ -13,11 +13,10 @@ from desc3d.compute import accumulate, kernel, lanes, launch, zeros
 from desc3d.geometry import Floats, Indices, Patches
 from desc3d.interfaces import Flow, Layout, Port, Representation, Wiring
 from desc3d_plugins._shared.angles import angle_of
+from desc3d_plugins._shared.supports import COINCIDENT
 
 _SECTORS, _STEPS = 8, 10
 _SHAPE = _SECTORS, 2, 2, _STEPS + 1
-# Nearer than this, in support radii, a point is the keypoint itself.
-_ITSELF = 1e-5
 
 
 class Shot352(Representation):
@@ -62,7 +61,7 @@ def _histograms(
             x, y, z, point = offsets[0, i], offsets[1, i], offsets[2, i], index[i]
             across = np.float32(math.sqrt(x * x + y * y))
             distance = np.float32(math.sqrt(across * across + z * z))
-            if distance < _ITSELF:
+            if distance < COINCIDENT:
                 continue
             cosine = normals[point, 0] * frame[0, 2] + normals[point, 1] * frame[1, 2] + normals[point, 2] * frame[2, 2]
             sector, next_sector, to_sector = _cells(angle_of(-y, -x) * (per_radian + per_radian), _SECTORS)

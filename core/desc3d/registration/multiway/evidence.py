@@ -20,7 +20,7 @@ _CLEAR = 0.03
 _PER_TRY, _PER_SCREENED, _IN_ORDER_CHANCES = 2.0, 0.5, 4.0
 # The scans are in the order of their capture if this share of those next to each other align.
 _IN_ORDER = 0.4
-# Where a capture goes on, a scan overlaps the one before by at least this share of what is usual.
+# Consecutive scans that overlap by less than this share of the median are taken for a break in the sequence.
 _USUAL_OVERLAP = 2 / 3
 
 
@@ -62,9 +62,9 @@ class Evidence:
         """Of edges that agree on a pose, the best first. A scan that misleads one edge misleads the next alike."""
         total, uses = 0.0, Counter[int]()
         for edge in edges:
-            doubt = max(1 - self.confidences[edge], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * edge.overlap))
+            p_wrong = max(1 - self.confidences[edge], math.exp(-_MOST_SUPPORT - _FOR_OVERLAP * edge.overlap))
             uses.update((edge.source, edge.target))
-            total -= math.log(doubt) / (uses[edge.source] * uses[edge.target])
+            total -= math.log(p_wrong) / (uses[edge.source] * uses[edge.target])
         ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
         return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
@@ -75,7 +75,7 @@ class Evidence:
         return min(chances, self._in_order_chances) if follows else chances
 
     def follows(self, edge: Edge) -> bool:
-        """Whether its scans were taken one after the other, so that it was not picked from among many tries."""
+        """Whether its scans are consecutive, with a usual overlap, so that it was not picked from among many tries."""
         return self.is_ordered and _is_consecutive(edge) and edge.overlap >= self._least_overlap
 
 

@@ -19,7 +19,7 @@ AGREE = 1.0
 # Edges below this confidence lend no support.
 _LEAST_CONFIDENCE = 0.2
 # A false merge misplaces all of the smaller group, so it must be less likely by as many times, up to this.
-_MOST_AT_STAKE = 8
+_MOST_MISPLACED = 8
 _NEIGHBOURS = 48
 # Support is minus the log of the chance that all edges are wrong. If every point violates free space, this much is
 # outweighed.
@@ -148,8 +148,8 @@ class Groups:
             support, follows = evidence.support(agreeing), any(map(evidence.follows, agreeing))
             screened = int((np.sort(self.labels[self._screened]) == self._key(first)).all(1).sum())
             confidence = 1 - evidence.chances(len(edges), screened, follows) * math.exp(-support)
-            at_stake = 1 if follows else min(*(len(self.members(own)) for own in (moving, fixed)), _MOST_AT_STAKE)
-            if at_stake * (1 - confidence) < 1 - self.threshold:
+            misplaced = 1 if follows else min(*(len(self.members(own)) for own in (moving, fixed)), _MOST_MISPLACED)
+            if misplaced * (1 - confidence) < 1 - self.threshold:
                 found.append(Proposal(moving, fixed, agreeing, support, confidence, support + _FOR_ORDER * follows))
         return sorted(found, key=lambda proposal: -proposal.priority)
 

@@ -28,7 +28,10 @@ EASY, QUICK = 1, 2
 
 
 class Pairs:
-    """`estimates` holds the latest one of each (source, target) that was tried. The source is the later scan."""
+    """Keyed by (source, target), where the source is the later scan.
+
+    `estimates` holds each pair's latest registration, and `screened` its unrefined poses from matches alone.
+    """
 
     def __init__(
         self,

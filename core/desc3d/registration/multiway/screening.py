@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from desc3d.geometry import Indices, Points, Scan, inverse
-from desc3d.geometry.free_space import count_violations
+from desc3d.geometry import Indices, Points, Scan
+from desc3d.geometry.free_space import count_mutual_violations, violation_share
 from desc3d.interfaces import TOLERANCE, FeaturePair, Prior
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.registrar import Registrar
@@ -16,7 +16,7 @@ Pair = tuple[int, int]
 # How much the log of a pose's free-space violation counts against the log of its inliers.
 _VIOLATION_WEIGHT, _FEW_VIOLATING = 0.4, 0.01
 # The best pairs are ranked again, by the free space of this many scans around each end.
-_RERANKED, _AROUND = 16, 6
+_RERANKED, _NEAREST = 16, 6
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Hypotheses:
         matches = prior.filtered(registrar.match(features, None))
         poses = registrar.solve(registrar.problem(source, target, prior, None, matches, features))
         inliers = np.array([(1 - (matches.residuals(pose) / TOLERANCE) ** 2).clip(0).sum() for pose in poses])
-        return cls(poses, inliers, _merit(inliers, _violations(source, target, poses)))
+        return cls(poses, inliers, _merit(inliers, count_mutual_violations(source, target, poses)))
 
 
 def merits(groups: Groups, screened: Mapping[Pair, Hypotheses]) -> dict[Pair, float]:
@@ -43,24 +43,19 @@ def merits(groups: Groups, screened: Mapping[Pair, Hypotheses]) -> dict[Pair, fl
 
 def _merit_among_neighbours(groups: Groups, pair: Pair, hypotheses: Hypotheses) -> float:
     counts = np.zeros((len(hypotheses.poses), 3))
-    for source in _around(groups, pair[0]):
-        for target in _around(groups, pair[1]):
+    for source in _nearest_in_group(groups, pair[0]):
+        for target in _nearest_in_group(groups, pair[1]):
             poses = groups.between(pair[1], target) @ hypotheses.poses @ groups.between(source, pair[0])
-            counts += _violations(groups.scans[source], groups.scans[target], poses)
+            counts += count_mutual_violations(groups.scans[source], groups.scans[target], poses)
     return _merit(hypotheses.inliers, counts)
 
 
-def _around(groups: Groups, scan: int) -> Indices:
+def _nearest_in_group(groups: Groups, scan: int) -> Indices:
     rows = groups.members(groups.labels[scan])
     distances = np.linalg.norm(groups.poses[rows, :3, 3] - groups.poses[scan, :3, 3], axis=1)
-    return rows[np.argsort(distances, kind="stable")[:_AROUND]]
-
-
-def _violations(source: Scan, target: Scan, poses: Points) -> Points:
-    back = np.array([inverse(pose) for pose in poses]).reshape(-1, 4, 4)
-    return count_violations(source, target, poses) + count_violations(target, source, back)
+    return rows[np.argsort(distances, kind="stable")[:_NEAREST]]
 
 
 def _merit(inliers: Points, counts: Points) -> float:
-    violation = counts[:, 0] / (counts[:, 2] + 5)
+    violation = violation_share(counts)
     return float((np.log1p(inliers) - _VIOLATION_WEIGHT * np.log(violation + _FEW_VIOLATING)).max(initial=0))

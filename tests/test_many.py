@@ -262,7 +262,8 @@ def test_a_merge_of_two_groups_takes_more_evidence_than_adding_one_scan(graph):
 
 
 def test_an_unusually_small_overlap_breaks_the_order_of_capture(graph):
-    chain = [replace(graph[2](1, 0), source=n + 1, target=n, overlap=x) for n, x in enumerate([0.6, 0.7, 0.2, 0.6])]
+    edge = replace(graph[2](1, 0), curved_overlap=0)
+    chain = [replace(edge, source=n + 1, target=n, overlap=x) for n, x in enumerate([0.6, 0.7, 0.2, 0.6])]
     assert list(map(Evidence(dict.fromkeys(chain, 0.99), 0.8).follows, chain)) == [True, True, False, True]
 
 

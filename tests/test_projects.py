@@ -17,6 +17,9 @@ from desc3d.pipelines import Pipeline
 from desc3d.registration.multiway.evidence import Evidence
 from desc3d.registration.multiway.pose_graph import Edge
 from desc3d.registration.registrar import Registrar
+from desc3d_plugins.datasets.simulated.depth_camera import look_at
+from desc3d_plugins.datasets.simulated.models import figure
+from desc3d_plugins.datasets.simulated.solids import Solids
 from scenes import error, pose_of, terrain
 
 
@@ -147,11 +150,34 @@ def test_an_interrupted_run_resumes(strips, aligned, monkeypatch, tmp_path_facto
 
 def test_an_edge_that_fits_less_cleanly_than_the_projects_own_loses_its_support():
     scans = [Scan(terrain(n, 5000), 0.4, 1 / 15) for n in range(2)]
-    edge = Edge.measured(scans, 1, 0, scans[1].pose_between_scans(scans[0], np.eye(4)))
+    edge = replace(Edge.measured(scans, 1, 0, scans[1].pose_between_scans(scans[0], np.eye(4))), curved_overlap=0)
     chain = [replace(edge, source=n + 1, target=n, hovering=(10, 1000)) for n in range(5)]
     alike, noisy = (replace(edge, source=4, target=0, hovering=(count, 1000)) for count in (150, 20))
     evidence = Evidence(dict.fromkeys([*chain, alike, noisy], 0.995), 0.8)
     assert evidence.support([alike]) < 0.1 * evidence.support([noisy]) == 0.1 * evidence.support(chain[:1])
+
+
+def test_only_surfaces_that_three_planes_do_not_explain_count_as_curved():
+    rng = np.random.default_rng(0)
+    ball = rng.normal(size=(8000, 3))
+    corner = rng.uniform(0, 2, (9000, 3)) * np.repeat(1 - np.eye(3), 3000, 0)
+    clouds = corner, ball / np.linalg.norm(ball, axis=1, keepdims=True)
+    flat, round_ = (Edge.measured([Scan(points, 0.3, 0)] * 2, 1, 0, np.eye(4)) for points in clouds)
+    assert flat.overlap > 0.95 < round_.overlap and flat.curved_overlap < 0.1 and round_.curved_overlap > 0.8
+
+
+def test_edge_on_views_of_a_thin_figure_are_merged():
+    shape, middle = figure(np.random.default_rng([2, 20]), False, 0.0)
+    solids, xs = Solids(), np.linspace(-0.3, 0.3, 300)
+    solids.include(shape, np.diag([1, 0.25, 1, 1]) @ make_pose(None, -middle))
+    rays = np.stack(np.broadcast_arrays(xs, xs[:, None], 1.0), -1)
+    poses = [look_at(np.array([3.5 * np.cos(x), 3.5 * np.sin(x), 0.8]), np.zeros(3)) for x in np.arange(5) * np.pi / 6]
+    depths = [solids.cast(pose, xs, xs)[0] for pose in poses]
+    scans = [rays[depth < 6] * depth[depth < 6, None] for depth in depths]
+    result = desc3d.register_many(scans)
+    assert result.success
+    for found, pose, points in zip(result.transforms, poses, scans, strict=True):
+        assert error(found, inverse(poses[0]) @ pose, points) < 0.01
 
 
 def test_a_street_of_like_houses_is_not_folded(outside_data):

@@ -19,6 +19,8 @@ _LEAST_RELIEF = 2e-4
 _WEAK = 0.004
 # How near a point must be to lie on a scan's fine surface.
 _ON_SURFACE = 0.1
+# The cosine of 15 degrees, and how many normals are tried as the commonest direction.
+_PARALLEL, _DIRECTIONS = 0.966, 64
 
 
 def overlap_of(source: Scan, target: Scan, pose: Points) -> float:
@@ -69,6 +71,19 @@ def information_matrix(levers: Points, own: Points, other: Points) -> Points:
     """
     one, two = (np.hstack([np.cross(levers, normals), normals]) for normals in (own, other))
     return np.asarray(one.T @ two + two.T @ one) / 2
+
+
+def count_curved(own: Points, other: Points) -> int:
+    """Of (M, 3) pairs of normals, those that agree and lie along none of their three commonest directions.
+
+    Walls and floors fit those of any other room, while curved surfaces seldom coincide by chance.
+    """
+    left = own[np.einsum("ij,ij->i", own, other) > _PARALLEL]
+    for _ in range(3):
+        if len(left):
+            parallel = abs(left[:: len(left) // _DIRECTIONS + 1] @ left.T) > _PARALLEL
+            left = left[~parallel[parallel.sum(1).argmax()]]
+    return len(left)
 
 
 def denoised_eigenvalue(source: Scan, target: Scan, pose: Points) -> float:

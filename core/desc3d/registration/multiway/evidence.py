@@ -14,6 +14,8 @@ _MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
 _SURE, _FEW_HOVER = 0.99, 0.005
 # Right edges stay within this many times that share. Look-alike places fit less cleanly.
 _LEEWAY = 2.5
+# Over this range of curved overlap, hovering stops counting against an edge: it is a thin part's other face.
+_CURVED = 0.05, 0.1
 # A scan's free space is believed if right poses put under this share of the points in view into it.
 _CLEAR = 0.03
 # Pairs are picked for looking alike, so each try is a chance of this many. A scan that follows another has few.
@@ -67,7 +69,8 @@ class Evidence:
             total -= math.log(p_wrong) / (uses[edge.source] * uses[edge.target])
         ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
-        return total * min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
+        clean = min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
+        return total * float(np.interp(max(edge.curved_overlap for edge in edges), _CURVED, (clean, 1)))
 
     def chances(self, tried: int, screened: int, follows: bool) -> float:
         """How many times likelier a false merge is than its edges say, after so many pairs were tried or screened."""
@@ -76,7 +79,8 @@ class Evidence:
 
     def follows(self, edge: Edge) -> bool:
         """Whether its scans are consecutive, with a usual overlap, so that it was not picked from among many tries."""
-        return self.is_ordered and _is_consecutive(edge) and edge.overlap >= self._least_overlap
+        is_usual = edge.overlap >= self._least_overlap or edge.curved_overlap >= _CURVED[1]
+        return self.is_ordered and _is_consecutive(edge) and is_usual
 
 
 def _hovering(edges: Sequence[Edge]) -> float:

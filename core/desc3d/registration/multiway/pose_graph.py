@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, Scan, inverse, make_pose
 from desc3d.geometry.free_space import count_violations
-from desc3d.geometry.overlap import count_hovering, information_matrix, overlapping, probes
+from desc3d.geometry.overlap import count_curved, count_hovering, information_matrix, overlapping, probes
 from desc3d.geometry.poses import adjoint
 
 # Beside the normals, how much an edge constrains its points in any direction. Bare planes must not drift apart.
@@ -25,6 +25,7 @@ _SOLVED, _MEDIAN_CHI_SQUARE = 64, 5.35
 class Edge:
     """`pose` moves scan `source` onto scan `target`, where `contact` points, the share `overlap` of the smaller, meet.
 
+    `curved_overlap` is the part of that share that three planes do not explain, as `count_curved` has it.
     For a small rotation and translation v of the target's frame, `v @ spread @ v` is the mean squared distance that
     those points move, and `v @ information @ v` the same along their normals. `hovering` is as `count_hovering` gives.
     `violations` is (2, 3), as `count_violations` gives, in the source's range image and in the target's.
@@ -36,6 +37,7 @@ class Edge:
     pose: Points
     contact: int
     overlap: float
+    curved_overlap: float
     spread: Points
     information: Points
     hovering: tuple[int, int]
@@ -50,11 +52,10 @@ class Edge:
         spread = np.sum([information_matrix(positions, axis, axis) for axis in axes], 0) / count
         values, vectors = np.linalg.eigh(information_matrix(positions, own, other) / count)
         information = vectors * values.clip(0) @ vectors.T + _REGULARISATION * spread
-        overlap = min(len(positions) / probes(*pair), 1)
+        overlap, curved = (min(part / probes(*pair), 1) for part in (len(positions), count_curved(own, other)))
         violations = np.r_[count_violations(*pair[::-1], inverse(pose)[None]), count_violations(*pair, pose[None])]
-        return cls(
-            source, target, pose, len(positions), overlap, spread, information, count_hovering(*pair, pose), violations
-        )
+        hovering = count_hovering(*pair, pose)
+        return cls(source, target, pose, len(positions), overlap, curved, spread, information, hovering, violations)
 
 
 def residuals(edges: Sequence[Edge], poses: Points) -> Points:

@@ -138,7 +138,7 @@ def test_features_that_cannot_be_compared_are_refused(room):
     ours = desc3d.describe(room[0], 5, radius=0.3)
     with pytest.raises(InputError, match="different radii"):
         desc3d.match(ours, desc3d.describe(room[0], 5, radius=0.4))
-    with pytest.raises(InputError, match="different models"):
+    with pytest.raises(InputError, match=r"different models.* source's is the preset 'default'. Describe"):
         desc3d.match(ours, desc3d.describe(room[0], 5, "equivariant+self", 0.3))
 
 

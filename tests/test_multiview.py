@@ -96,6 +96,14 @@ def test_overhead_views_hold_the_height_above_the_keypoint():
     torch.testing.assert_close(middles, torch.tensor([[-0.5], [0.25], [-1]]).expand(3, 16), atol=0.01, rtol=0)
 
 
+def test_from_both_sides_a_reversed_normal_gives_the_same_views(room):
+    scan, stage = Scan(room[0], 0.4, 0.09), renderer(cameras=2, both_sides=True, up="normal", depth=1.3, side=12)
+    patches = facing_z(scan, scan.points[::1500])
+    views = stage(patches).unflatten(1, (4, 2, 2))
+    reversed_ = stage(Patches(scan, patches.centres, patches.frames * np.float32([1, -1, -1]))).unflatten(1, (4, 2, 2))
+    assert torch.equal(views, reversed_.flip(2)) and not torch.equal(views, reversed_)
+
+
 def test_a_normals_reach_averages_out_noise():
     rng = np.random.default_rng(0)
     cloud = desc3d.Cloud(rng.uniform(-1, 1, (8000, 3)) * [1, 1, 0.02], viewpoint=np.array([0, 0, 3.0]))

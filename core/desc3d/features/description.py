@@ -19,6 +19,7 @@ from desc3d.geometry import Floats, Indices, Mask, Points, Scan
 from desc3d.geometry.matching import mutual_rows
 from desc3d.pipelines import Device, Pipeline, Source, ready
 from desc3d.pipelines.arguments import check_count, checked_rows, choose_radius, seeded
+from desc3d.pipelines.composing import preset_with
 from desc3d.pipelines.devices import on_best_device
 from desc3d.threads import own_threads
 
@@ -176,7 +177,12 @@ def match(source: Features, target: Features, device: Device = None) -> Indices:
             f" compared. Describe both clouds with radius={source.radius:g}."
         )
     if source.model != target.model:
-        raise InputError("These features come from different models, so they cannot be compared.")
+        presets = {"source": preset_with(source.model), "target": preset_with(target.model)}
+        named = "".join(f" The {side}'s is the preset '{name}'." for side, name in presets.items() if name)
+        raise InputError(
+            f"These features come from different models, so they cannot be compared.{named} Describe both clouds with"
+            " the same pipeline."
+        )
     rows, columns = np.flatnonzero(source.valid), np.flatnonzero(target.valid)
     mutual = mutual_rows(source.descriptors[rows], target.descriptors[columns], pick_device(device))
     return np.stack([rows[mutual[:, 0]], columns[mutual[:, 1]]], 1)

@@ -22,6 +22,7 @@ from desc3d.geometry import pick_radius
 from desc3d.geometry.voxels import typical_radius
 from desc3d.pipelines import Device, Source, ready
 from desc3d.pipelines.arguments import check_count, choose_radius
+from desc3d.pipelines.composing import preset_with
 from desc3d.pipelines.devices import on_best_device
 from desc3d.progress import progress_bar
 from desc3d.threads import own_threads
@@ -123,6 +124,7 @@ def _prepare(
             return radius, [scan for scan, state in states if state == "due"]
         conflict = f"{files[foreign[0]]} holds the features of another scan than {foreign[0]}"
     if conflict and not replace:
+        conflict += _other_preset(present[-1], settings["model"])
         raise InputError(f"{conflict}. Choose another folder with --out, or replace it with --force.")
     is_auto = settings["radius"] == "auto"
     radius = _common_radius(list(files), settings.get("columns"), processes) if is_auto else float(settings["radius"])
@@ -134,6 +136,14 @@ def _prepare(
         write_atomically(record, json.dumps({"settings": settings, "radius": radius}).encode())
     processes.wait()
     return radius, list(files)
+
+
+def _other_preset(file: Path, model: str) -> str:
+    """Words that name the preset of stored features, so that the user can go on with it."""
+    with suppress(InputError):
+        if (stored := Features.load(file).model) != model and (name := preset_with(stored)):
+            return f", by the preset '{name}'"
+    return ""
 
 
 def _earlier_radius(record: Path, settings: dict[str, Any]) -> float | None:

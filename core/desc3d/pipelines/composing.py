@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -65,6 +66,15 @@ def composed(source: Source, device: Device = None) -> Pipeline:
 def ready(source: Source, device: Device = None) -> Pipeline:
     """A pipeline that may describe."""
     return composed(source, device).checked()
+
+
+def preset_with(fingerprint: str) -> str | None:
+    """The trained preset that has this `Pipeline.fingerprint`, which stored features carry."""
+    for entry in registry.entries("preset"):
+        with suppress(InputError):  # another's broken preset is not the matter here
+            if entry.weights and compose(entry.name).fingerprint() == fingerprint:
+                return entry.name
+    return None
 
 
 @lru_cache(maxsize=4)

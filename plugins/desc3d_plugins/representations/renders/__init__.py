@@ -21,6 +21,7 @@ _RADIUS = 0.3
 _NEAR, _FAR, _ADAPTIVE_REACH, _SMALLEST_DISC = (metres / _RADIUS for metres in (0.1, 6, 0.075, 2e-5))
 _RANGES = {"rho": (0.3, 1.0), "phi": (0.0, math.pi / 2), "theta": (0.0, 2 * math.pi)}
 _CLUSTERED_DISTANCES = (0.3, 0.65, 1.0)
+_HALF_TURN = np.array([1, -1, -1], np.float32)  # of a frame about its x
 
 
 class _Ring(NamedTuple):
@@ -47,6 +48,7 @@ class Renders(Representation):
         viewpoints: Literal["learned", "random", "orbit", "above", "clustered"] = "learned"
         start: Literal["random", "orbit", "above"] = Field("random", description="where learned viewpoints start")
         quarter_turns: bool = Field(True, description="add each image rotated by 90, 180 and 270 degrees")
+        both_sides: bool = Field(False, description="add each camera's opposite, so the normal's sign does not matter")
         point_radius: Annotated[float, Field(gt=0, le=1)] | Literal["adaptive"] = Field(
             0.025 / _RADIUS, description="of a disc, in support radii; adaptive follows the local spacing"
         )
@@ -71,7 +73,8 @@ class Renders(Representation):
     @classmethod
     def gives(cls, config: Config) -> Port:
         cameras = CLUSTERS * len(_CLUSTERED_DISTANCES) if config.viewpoints == "clustered" else config.cameras
-        return Port(Layout.IMAGES, (cameras * (4 if config.quarter_turns else 1), 1, config.side, config.side))
+        views = cameras * (2 if config.both_sides else 1) * (4 if config.quarter_turns else 1)
+        return Port(Layout.IMAGES, (views, 1, config.side, config.side))
 
     @classmethod
     def follows_frames(cls, config: Config) -> bool:
@@ -102,6 +105,7 @@ class Renders(Representation):
 
     def forward(self, patches: Patches) -> Tensor:
         lens, depth, distances = self.lens, self.config.depth, self._distances()
+        distances = distances.repeat(2 if self.config.both_sides else 1, 1)
         if depth:
             nearest, furthest = map(float, distances.detach().aminmax())
             lens = lens._replace(near=max(nearest - depth, _NEAR), far=furthest + depth)
@@ -139,6 +143,12 @@ class Renders(Representation):
 
     def cameras(self, patches: Patches) -> Tensor:
         """(K, cameras, 4, 3) on the CPU: right, up and backward axes and the eye, in the scan's units."""
+        sides = [patches]
+        if self.config.both_sides:
+            sides.append(replace(patches, frames=np.asarray(patches.frames) * _HALF_TURN))
+        return torch.cat([self._cameras_above(side) for side in sides], 1)
+
+    def _cameras_above(self, patches: Patches) -> Tensor:
         up, x, z = self._bearings(patches)
         if self.config.viewpoints == "clustered":
             disc = self.config.point_radius if self.config.point_radius != "adaptive" else 0.025 / _RADIUS

@@ -15,7 +15,7 @@ PRESETS = ["default", "equivariant", "multiview", "ukpgan"]
 HYBRIDS = [
     "renders+l2net+fuseption",
     "renders+netvlad",
-    "points+pointnet",
+    "points+pointnet+whitening",
     "sdv+l2net+mean",
     "xyz+mlp",
     "spherical+s2cnn+max",

@@ -23,7 +23,7 @@ HYBRIDS = [
     "cylinder+contrastive",
     "s2cnn+self+folding+peak+triplet",
     "shot+points+topnet",
-    "tfn+folding",
+    "tfn+folding+whitening",
     "ppf+folding",
     "shot352+mlp",
     "renders+softview",

@@ -1,4 +1,4 @@
-# A compact UKPGAN for one category, with the paper's losses alone. Each other spec here changes it.
+# A compact UKPGAN for one category, with the paper's losses alone. The ablations change one thing each.
 stages:
   - sdv-frame
   - sdv: {side: 8}

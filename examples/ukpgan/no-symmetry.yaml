@@ -1,4 +1,4 @@
-# No symmetry loss, which also suits bodies and other shapes with no common pose.
+# No symmetry loss.
 stages:
   - sdv-frame
   - sdv: {side: 8}

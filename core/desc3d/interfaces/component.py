@@ -90,6 +90,8 @@ class Stage(Component, nn.Module):
     takes: ClassVar[tuple[Layout, ...]] = tuple(Layout)
     # Whether it may run under autocast, when the spec's precision is bfloat16.
     takes_bfloat16: ClassVar[bool] = False
+    # Whether it learns from what passes through it, and so must run in training even if no loss depends on it.
+    keeps_statistics: ClassVar[bool] = False
     # Other defaults, used for parameters that a spec leaves out if the pipeline fits only with them.
     fallback: ClassVar[Mapping[str, Any]] = {}
     # False if its backward pass is that of a stand-in, such as a soft image for a hard one.
@@ -105,6 +107,10 @@ class Stage(Component, nn.Module):
         """The port of its main input."""
         assert self.wiring.given is not None
         return self.wiring.given
+
+    @property
+    def needs_training(self) -> bool:
+        return self.keeps_statistics or bool(list(self.parameters()))
 
     @classmethod
     def missing_methods(cls) -> list[str]:

@@ -67,7 +67,7 @@ class Pipeline(nn.Module):
         self._modes: list[bool] = []
         self.file: Path | None = None
         self.provenance: dict[str, Any] = {}
-        self.ready = not any(list(stage.parameters()) for stage in self.stages_for(["descriptors"]))
+        self.ready = not any(stage.needs_training for stage in self.stages_for(["descriptors"]))
         self.register_buffer("_anchor", torch.empty(0), persistent=False)
 
     @property
@@ -232,7 +232,8 @@ class Pipeline(nn.Module):
     def objective(self, batch: Batch) -> dict[str, Tensor]:
         """Each weighted loss and each penalty, by name. Training minimises their sum."""
         losses = {name: cast(Loss, loss) for name, loss in self.losses.items()}
-        self(batch, [field for loss in losses.values() for field in loss.reads])
+        observed = [field for stage in self.components() if stage.keeps_statistics for field in stage.wiring.writes]
+        self(batch, [*observed, *(field for loss in losses.values() for field in loss.reads)])
         terms = {name.removesuffix("_0"): loss.config.weight * loss(batch) for name, loss in losses.items()}
         for name, stage in self.stages.items():
             if (penalty := cast(Stage, stage).penalty()) is not None:

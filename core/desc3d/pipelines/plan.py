@@ -140,7 +140,8 @@ def places_for(fields: Iterable[str], stages: Sequence[Part], flow: Flow) -> lis
 
 def _leaves_untrained(stages: list[Part], losses: list[Part], flow: Flow) -> bool:
     reached = places_for((field for loss in losses for field in loss.component.reads), stages, flow)
-    return any(part.kind in _NETWORKS and place not in reached for place, part in enumerate(stages))
+    left = (part for place, part in enumerate(stages) if place not in reached)
+    return any(part.kind in _NETWORKS and not part.component.keeps_statistics for part in left)
 
 
 def _needs(losses: list[Part], flow: Flow, source: str) -> Needs:

@@ -171,7 +171,7 @@ def _check_trainable(learner: Pipeline) -> None:
     reached = learner.stages_for(field for loss in losses for field in loss.component.reads)
     if learner.plan.needs == Needs.PAIRS and learner.spec.train.batch == 1:
         raise InputError("A loss on pairs needs a batch of at least 2, so that there are negatives.")
-    if not any(list(stage.parameters()) for stage in reached):
+    if not any(stage.needs_training for stage in reached):
         raise InputError(f"{learner.name} has nothing to train.")
     for part, stage in zip(learner.plan.stages, learner.stages.values(), strict=True):
         if list(stage.parameters()) and stage not in reached:

@@ -22,7 +22,7 @@ class Optimiser:
         own = [group for component in pipeline.components() for group in component.groups()]
         claimed = {id(parameter) for group in own for parameter in group.parameters}
         rest = Group([parameter for parameter in pipeline.parameters() if id(parameter) not in claimed])
-        self.groups = [group for group in (rest, *own) if group.parameters]
+        self.groups = [group for group in (rest, *own) if group.parameters] or [rest]
         self.adam = torch.optim.AdamW(
             [{"params": group.parameters} for group in self.groups], weight_decay=self.settings.weight_decay
         )
@@ -43,7 +43,7 @@ class Optimiser:
         for group, state in zip(self.groups, self.adam.param_groups, strict=True):
             state["lr"] = self.settings.learning_rate * group.rate * (group.schedule or self.schedule)(step)
         self.adam.zero_grad()
-        moving = [group for group in self.groups if step % group.every == 0]
+        moving = [group for group in self.groups if group.parameters and step % group.every == 0]
         if moving:
             parameters = [p for group in moving for p in group.parameters if p.requires_grad]
             loss.backward(inputs=parameters)

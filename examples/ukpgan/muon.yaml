@@ -1,0 +1,15 @@
+# For tables: Muon in place of AdamW.
+stages:
+  - sdv-frame
+  - sdv: {side: 8}
+  - conv3d: {widths: [8], size: 128, unit: false}
+  - saliency: {widths: [128, 64], size: 32}
+  - distillation
+  - topnet: {points: 1024, widths: [128, 64]}
+losses:
+  chamfer: {weight: 10}
+  wgan: {weight: 0.02, points: 1024}
+  symmetry: {weight: 0.002}
+radius: 0.26
+voxel: 0.17
+train: {optimiser: muon, steps: 1200, batch: 2, points: 1024, learning_rate: 0.002, validate_every: 400}

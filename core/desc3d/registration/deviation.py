@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from desc3d.errors import InputError
 from desc3d.files import as_cloud, in_unit, unit_scaling, usable
 from desc3d.geometry import Cloud, Points, Scan, move, pick_radius
+from desc3d.geometry.cells import cell_keys
 from desc3d.geometry.distances import plane_distances
 from desc3d.geometry.mesh_distances import mesh_distances
 from desc3d.registration.planar import is_planar
@@ -41,10 +42,10 @@ def deviations(source: Any, target: Any, result: Registration) -> Points:
         raise InputError("Deviations take a successful result of `register`, or one that you have `accepted()`.")
     ours, given = as_cloud(source, "the source"), as_cloud(target, "the target")
     rows, theirs = ours.finite_rows(), in_unit(given.finite())
-    points, distances = (
-        move(ours.points[rows], unit_scaling(given.header) @ result.transform),
-        np.full(len(ours), np.nan),
-    )
+    points = move(ours.points[rows], unit_scaling(given.header) @ result.transform)
+    # Searches for neighbouring points meet the same nodes, which makes a shuffled cloud several times as fast.
+    order = np.argsort(cell_keys(points - points[:1], _VOXEL * result.radius))
+    points, rows, distances = points[order], rows[order], np.full(len(ours), np.nan)
     if theirs.faces is not None and len(theirs.faces):
         distances[rows] = mesh_distances(points, theirs.points, theirs.faces)
     else:

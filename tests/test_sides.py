@@ -104,6 +104,23 @@ def test_real_scans_keep_their_side_where_they_are_and_mostly_when_moved(outside
     assert min(shares[::2]) > 0.99 and np.median(shares[1::2]) > 0.8
 
 
+def test_multiview_describes_a_wall_alike_whichever_side_its_sensor_was_on():
+    front, back = (desc3d.describe(wall(side), np.arange(40), "multiview") for side in (1, -1))
+    assert front.valid.all() and np.array_equal(front.descriptors, back.descriptors)
+
+
+def test_features_of_the_released_multiview_are_named_and_can_be_matched_again(room, tmp_path):
+    desc3d.write(tmp_path / "scan.ply", room[0])
+    done = desc3d.describe_folder(tmp_path, tmp_path / "features", 10, "multiview-0.1")
+    stored = desc3d.Features.load(*done.files.values())
+    assert stored.model == "af294570bc414067f181bc750d2150a802c06255287b7fc32f26930ac97143d9"  # as 0.1.0 wrote it
+    with pytest.raises(desc3d.InputError, match=r"'multiview-0\.1'.*'multiview'"):
+        desc3d.match(stored, desc3d.describe(room[0], 10, "multiview"))
+    with pytest.raises(desc3d.InputError, match=r"by the preset 'multiview-0\.1'"):
+        desc3d.describe_folder(tmp_path, tmp_path / "features", 10, "multiview")
+    assert len(desc3d.match(stored, desc3d.describe(room[0], stored.indices, "multiview-0.1"))) == 10
+
+
 def test_a_scan_that_was_moved_far_still_matches(room):
     moved = desc3d.describe(Cloud(room[0]).moved(POSE), 1000, "multiview")
     fixed = desc3d.describe(room[1], 1000, "multiview")

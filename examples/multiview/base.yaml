@@ -1,4 +1,4 @@
-# The `multiview` preset on a short schedule. Each other spec here changes one thing.
+# The preset `multiview-0.1` on a short schedule. Each other spec here changes one thing.
 stages:
   - normal: {reach: 0.6}
   - renders: {cameras: 3, side: 20, start: above, up: normal, depth: 1.3, point_radius: 0.12}

@@ -171,17 +171,17 @@ def match(source: Features, target: Features, device: Device = None) -> Indices:
     """
     if not (isinstance(source, Features) and isinstance(target, Features)):
         raise InputError("match takes the Features that describe or Features.load return.")
-    if not math.isclose(source.radius, target.radius, rel_tol=1e-6):
-        raise InputError(
-            f"These features have different radii ({source.radius:g} and {target.radius:g}), so they cannot be"
-            f" compared. Describe both clouds with radius={source.radius:g}."
-        )
     if source.model != target.model:
         presets = {"source": preset_with(source.model), "target": preset_with(target.model)}
         named = "".join(f" The {side}'s is the preset '{name}'." for side, name in presets.items() if name)
         raise InputError(
             f"These features come from different models, so they cannot be compared.{named} Describe both clouds with"
             " the same pipeline."
+        )
+    if not math.isclose(source.radius, target.radius, rel_tol=1e-6):
+        raise InputError(
+            f"These features have different radii ({source.radius:g} and {target.radius:g}), so they cannot be"
+            f" compared. Describe both clouds with radius={source.radius:g}."
         )
     rows, columns = np.flatnonzero(source.valid), np.flatnonzero(target.valid)
     mutual = mutual_rows(source.descriptors[rows], target.descriptors[columns], pick_device(device))

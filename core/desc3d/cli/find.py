@@ -22,7 +22,7 @@ from desc3d.errors import InputError
 
 if TYPE_CHECKING:
     from desc3d import Cloud
-    from desc3d.registration.instances.bop import Sighting
+    from desc3d.registration.instances.bop import FindResult
 
 
 def find(
@@ -65,14 +65,14 @@ def find(
         for cloud in wanted.values():
             check_writable(out, cloud)
 
-    sightings = list["Sighting"]()
+    results = list["FindResult"]()
     for path in scenes:
         frame = read_scan(path, columns)
-        sightings += _search(wanted, frame, str(path), pipeline, device, is_one=len(models) == len(scenes) == 1)
-    typer.echo(instances_as(".json" if as_json else ".txt", sightings).encode(errors="replace"), nl=False)
+        results += _search(wanted, frame, str(path), pipeline, device, is_one=len(models) == len(scenes) == 1)
+    typer.echo(instances_as(".json" if as_json else ".txt", results).encode(errors="replace"), nl=False)
     for path in poses:
-        write_atomically(path, instances_as(path.suffix.lower(), sightings).encode(errors="replace"), force)
-    found = [(wanted[own.model], each) for own in sightings for each in own.instances]
+        write_atomically(path, instances_as(path.suffix.lower(), results).encode(errors="replace"), force)
+    found = [(wanted[own.model], each) for own in results for each in own.instances]
     if report:
         shown = [cloud for cloud, _ in found] or [next(iter(wanted.values()))]
         desc3d.report(report, [each for _, each in found], [*shown, frame], force)
@@ -87,15 +87,15 @@ def find(
 
 def _search(
     models: dict[str, "Cloud"], scene: "Cloud", name: str, pipeline: str, device: str | None, is_one: bool
-) -> Iterator["Sighting"]:
+) -> Iterator["FindResult"]:
     from desc3d.pipelines import composed
-    from desc3d.registration.instances.bop import Sighting
+    from desc3d.registration.instances.bop import FindResult
 
     chosen = composed(pipeline, device if device != "auto" else None)
     for model, cloud in models.items():
         started = time.perf_counter()
         instances = desc3d.find(cloud, scene, chosen)
-        yield Sighting(model, name, instances, time.perf_counter() - started)
+        yield FindResult(model, name, instances, time.perf_counter() - started)
         if instances or is_one:
             _summarise(model, name, instances)
 

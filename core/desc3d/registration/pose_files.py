@@ -11,7 +11,7 @@ from desc3d.errors import InputError
 from desc3d.files import check_output, write_atomically
 from desc3d.geometry import Points
 from desc3d.registration import Registration
-from desc3d.registration.instances.bop import Sighting, as_bop
+from desc3d.registration.instances.bop import FindResult, as_bop
 from desc3d.registration.multiway import Assembly
 from desc3d.registration.multiway.g2o import as_g2o
 
@@ -74,11 +74,11 @@ def _as(suffix: str, result: Result, names: Sequence[str]) -> str:
     return as_g2o(result)
 
 
-def instances_as(suffix: str, sightings: Sequence[Sighting]) -> str:
+def instances_as(suffix: str, results: Sequence[FindResult]) -> str:
     """In JSON, one list of the instances, each with its files. In text, their matrices, each under a comment."""
     if suffix == ".csv":
-        return as_bop(sightings)
-    listed = [(own, each) for own in sightings for each in own.instances]
+        return as_bop(results)
+    listed = [(own, each) for own in results for each in own.instances]
     if suffix == ".json":
         rows = [{"model": own.model, "scene": own.scene} | _plain(each) for own, each in listed]
         return json.dumps(rows, default=_plain) + "\n"
@@ -139,7 +139,7 @@ def write_poses(
     """
     if isinstance(result, Sequence):
         check_instance_file(path := Path(path), replace, [Path(name) for name in names])
-        text = instances_as(path.suffix.lower(), [Sighting(os.fspath(names[0]), os.fspath(names[-1]), result)])
+        text = instances_as(path.suffix.lower(), [FindResult(os.fspath(names[0]), os.fspath(names[-1]), result)])
         return write_atomically(path, text.encode(errors="replace"), replace)
     path, many = Path(path), isinstance(result, Assembly)
     names = [scan.name for scan in result.scans] if isinstance(result, Assembly) else names

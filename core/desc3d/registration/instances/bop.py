@@ -16,7 +16,7 @@ _METRES = 1.5
 
 
 @dataclass(frozen=True)
-class Sighting:
+class FindResult:
     """The `instances` that `find` gave for two files, and the `seconds` that it took, or -1."""
 
     model: str
@@ -25,12 +25,12 @@ class Sighting:
     seconds: float = -1.0
 
 
-def as_bop(sightings: Sequence[Sighting]) -> str:
+def as_bop(results: Sequence[FindResult]) -> str:
     """Translations are in millimetres. An image's time is that of all its models."""
-    models, scenes = bop_ids([own.model for own in sightings], [own.scene for own in sightings])
+    models, scenes = bop_ids([own.model for own in results], [own.scene for own in results])
     lines = ["scene_id,im_id,obj_id,score,R,t,time"]
-    for own in sightings:
-        seconds = sum(each.seconds for each in sightings if each.scene == own.scene) if own.seconds >= 0 else -1
+    for own in results:
+        seconds = sum(each.seconds for each in results if each.scene == own.scene) if own.seconds >= 0 else -1
         for instance in own.instances:
             rotation = instance.transform[:3, :3] / scale_of(instance.transform)
             translation = instance.transform[:3, 3] * _millimetres(instance)

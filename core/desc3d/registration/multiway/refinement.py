@@ -47,7 +47,7 @@ def refine_graph(groups: Groups, confidences: Mapping[Edge, float], refiner: Ref
 
 
 def _closing_loops(groups: Groups, confidences: Mapping[Edge, float]) -> list[Edge]:
-    """The joints, and the confident edges inside a group that are off by no more than drift explains."""
+    """The merge edges, and the confident edges inside a group that are off by no more than drift explains."""
     merge_edges, count = set(groups.merge_edges), len(groups.labels)
     ends = np.array([[edge.source, edge.target] for edge in groups.merge_edges], np.int32).reshape(-1, 2).T
     hops = shortest_path(sparse.csr_array((np.ones(len(merge_edges)), tuple(ends)), (count, count)), directed=False)

@@ -94,7 +94,7 @@ with TemporaryDirectory() as folder:
     for name, call, command in (job for job in jobs() if any(word in job[0] for word in sys.argv[3:] or [""])):
         call(*sizes["2000 points"])
         cells = [
-            f"{seconds(partial(call, *clouds), 3, 0):.2f} / {seconds(partial(run, command, size), 1, 0):.1f}"
+            f"{seconds(partial(call, *clouds), 1, 0):.2f} / {seconds(partial(run, command, size), 1, 0):.1f}"
             for size, clouds in enumerate(sizes.values())
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

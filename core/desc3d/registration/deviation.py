@@ -43,7 +43,7 @@ def deviations(source: Any, target: Any, result: Registration) -> Points:
     ours, given = as_cloud(source, "the source"), as_cloud(target, "the target")
     rows, theirs = ours.finite_rows(), in_unit(given.finite())
     points = move(ours.points[rows], unit_scaling(given.header) @ result.transform)
-    # Searches for neighbouring points meet the same nodes, which makes a shuffled cloud several times as fast.
+    # Queries in spatial order find the tree's nodes in the cache, which is several times as fast for a shuffled cloud.
     order = np.argsort(cell_keys(points - points[:1], _VOXEL * result.radius))
     points, rows, distances = points[order], rows[order], np.full(len(ours), np.nan)
     if theirs.faces is not None and len(theirs.faces):

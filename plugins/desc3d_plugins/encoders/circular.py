@@ -51,7 +51,7 @@ class Circular(Encoder):
     def forward(self, ring: Tensor) -> Tensor:
         if torch.is_autocast_enabled("cuda" if ring.is_cuda else "cpu"):
             ring = ring.bfloat16()  # before it is copied three times
-        if ring.dtype == torch.float32 and takes_cpu_path(ring) and not torch.is_grad_enabled():
+        if ring.dtype == torch.float32 and takes_cpu_path(ring):
             return self._by_frequency(ring)
         members = torch.arange(ring.shape[1], device=ring.device)
         for depth, (layer, dilation) in enumerate(zip(self.layers, self.config.dilations, strict=True)):
@@ -69,11 +69,12 @@ class Circular(Encoder):
             taps = cast(Tensor, layer.weight).unflatten(1, (_TAPS, -1)).permute(1, 2, 0)
             products = torch.tensordot(forth, ring, 1) @ torch.tensordot(mixing, taps, 1)
             change = torch.tensordot(back, products, 1).add_(layer.bias).relu_()
-            ring = change.add_(ring) if depth else change
+            ring = change + ring if depth else change
         return rectified(self.last, ring).view(members, count, self.config.size).transpose(0, 1)
 
 
 @cache
+@torch.inference_mode(False)  # training uses them too
 def _fourier_factors(members: int, dilation: int) -> tuple[Tensor, Tensor, Tensor]:
     """(P, members), (P, taps) and (members, P): a convolution as P real products. A complex one takes three (Gauss)."""
     rows = []

@@ -1,5 +1,7 @@
 """The default pipeline's parts: each fast kernel against a naive twin, and its training."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -24,7 +26,7 @@ from desc3d.geometry import (
 from desc3d.geometry.surface import make_surface, nearest, with_normals
 from desc3d.interfaces import Level, Matches, Verification
 from desc3d.progress import progress_bar
-from desc3d.registration.focus import focused
+from desc3d.registration.focus import focused, is_worthwhile
 from desc3d.training import loop, verifier_fit
 from desc3d.training.optimiser import Optimiser
 from desc3d.training.pairing import Paired
@@ -128,9 +130,12 @@ def test_the_ring_is_convolved_alike_by_frequency(members):
     spec = {"stages": [{"cylinder": {"azimuths": members}}, {"circular": {"width": 8, "size": 8}}]}
     encoder = desc3d.compose(spec).stages["circular_0"]
     ring = torch.randn(7, *encoder.given.shape, generator=torch.Generator().manual_seed(0))
-    direct = encoder(ring)
-    with torch.no_grad():
-        torch.testing.assert_close(encoder(ring), direct, atol=1e-5, rtol=1e-4)
+    outcomes = []
+    for dtype in torch.float32, torch.float64:  # only the first goes through the transform
+        code = encoder.to(dtype)(ring.to(dtype))
+        gradients = torch.autograd.grad(code.square().mean(), list(encoder.parameters()))
+        outcomes.append([each.float() for each in (code, *gradients)])
+    torch.testing.assert_close(*outcomes, atol=1e-5, rtol=1e-4)
 
 
 def test_compatibility():
@@ -251,6 +256,41 @@ def test_a_large_scan_is_described_only_around_the_likeliest_poses():
     assert 4000 <= len(kept) < 5000 and KDTree(kept).query(move(0.5 * small, poses[-1]))[0].max() < 0.4
     backwards = Verification(None, Refinement(np.linalg.inv(poses), None, None), earlier.confidences)
     np.testing.assert_array_equal(focused(Level(large, small), backwards).source, kept)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "confidence", "tried"),
+    [
+        ((3000, 4000), 0.1, ["zoomed"]),
+        ((3000, 4000), 0.6, ["zoomed"]),
+        ((1000, 30_000), 0.1, ["focused", "zoomed"]),
+        ((30_000, 1000), 0.6, ["focused"]),
+    ],
+)
+def test_the_later_levels_depend_on_the_scans_sizes(sizes, confidence, tried):
+    keypoints = [np.zeros((size, 3)) for size in sizes]
+    levels = {"focused": Level(*keypoints, focused=True), "zoomed": Level(*keypoints, 0.5)}
+    earlier = Verification(SimpleNamespace(thorough=True), None, np.array([confidence]))
+    assert [name for name, level in levels.items() if is_worthwhile(level, earlier)] == tried
+    assert all(is_worthwhile(level, None) for level in levels.values())
+
+
+def test_features_of_the_first_release_name_their_preset(room):
+    stored = desc3d.describe(room[0], 10, "default-0.1")
+    assert stored.model == "5d187c0f17ce07dfd6d29e54199059d3648e42c17d4baaa2187aaa1b9953adc6"  # as 0.1.0 wrote it
+    with pytest.raises(desc3d.InputError, match=r"'default-0\.1'.*'default'"):
+        desc3d.match(stored, desc3d.describe(room[0], 10))
+    assert desc3d.register(*room[:2], "default-0.1").success
+
+
+def test_fine_tuning_can_refit_the_verifier_of_pairs_and_keeps_that_of_instances(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
+    monkeypatch.setattr(network, "_STEPS", 5)
+    settings = {"steps": 1, "batch": 8, "sources": 1, "solver_pairs": 2, "verifier_data": ["simulated"]}
+    tuned = desc3d.train("default-0.1", tmp_path / "a.safetensors", fine_tune=True, refit_verifier=True, **settings)
+    before, after = desc3d.compose("default-0.1").verifier, tuned.verifier
+    assert torch.equal(before.instance.first, after.instance.first)
+    assert after.fitted and not torch.equal(before.network.first, after.network.first)
 
 
 def test_the_usual_settings_fit_a_verifier_and_a_shorter_run_says_that_it_did_not(desc):

@@ -50,13 +50,15 @@ class Matches:
 class Level:
     """One level of a coarse-to-fine search: (K, 3) keypoints in each scan, described at `scale` times the radius.
 
-    With `flipped`, the source is described with its normals reversed.
+    With `flipped`, the source is described with its normals reversed. A `focused` level is tried only where one scan is
+    several times the other, and only around the leading poses so far.
     """
 
     source: Points
     target: Points
     scale: float = 1.0
     flipped: bool = False
+    focused: bool = False
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,8 @@ _CLEANER, _FEW_HOVER = 0.8, 0.002
 # How near a point must be to the other surface to fit, in support radii.
 _FITS = 0.05
 _LEVELS = 2
+# Where no pose is likely, chance raises suspicions. One is dropped if its first level is less confident than this.
+_PROMISING = 0.3
 
 
 def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estimate, given: Matches | None) -> Estimate:
@@ -113,6 +115,10 @@ class _Pair:
             source=source.to_local(own[0] * self.source.to_cloud(self.given.source)),
             target=target.to_local(own[1] * self.target.to_cloud(self.given.target)),
         )
+        if self.estimate.confidence < SUCCESS and 0.5 < abs(factor) < 2:
+            _, first = next(self.registrar.search(source, target, given, 1), (None, None))
+            if first is None or first.confidence < _PROMISING:
+                return None
         other = self.registrar.register(source, target, given, levels)
         if other.pose is None or other.status != Status.ALIGNED:
             return None

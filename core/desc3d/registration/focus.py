@@ -10,6 +10,20 @@ from desc3d.interfaces import Guess, Level, Verification
 
 # The larger scan keeps this many keypoints for each of the smaller one's, and at least the second number.
 _TIMES, _FEWEST = 3, 4000
+# With this probability among the candidates, a small scan has been placed roughly, if not yet surely.
+_PLACED = 0.3
+
+
+def is_worthwhile(level: Level, earlier: Verification | None) -> bool:
+    """Denser keypoints add little between scans of one size. All of a large scan is worth describing at a new scale
+    only while the small one has no likely place in it.
+    """
+    fewer, more = sorted([len(level.source), len(level.target)])
+    if earlier is None or not earlier.problem.thorough:
+        return True
+    if level.focused:
+        return more > _TIMES * fewer
+    return level.scale == 1 or not _is_large(more, fewer) or bool(earlier.confidences.sum() < _PLACED)
 
 
 def focused(level: Level, earlier: Verification) -> Level:
@@ -30,9 +44,13 @@ def within_reach(level: Level, guess: Guess) -> Level:
     return replace(level, source=level.source[ours], target=level.target[theirs])
 
 
+def _is_large(more: int, fewer: int) -> bool:
+    return more >= 1.5 * max(_TIMES * fewer, _FEWEST)
+
+
 def _around(small: Points, large: Points, poses: Points) -> Points:
     most = max(_TIMES * len(small), _FEWEST)
-    if len(large) < 1.5 * most or not len(small):
+    if not _is_large(len(large), len(small)) or not len(small):
         return large
     centre, kept = small.mean(0), np.zeros(len(large), np.bool_)
     radius = np.quantile(np.linalg.norm(small - centre, axis=1), 0.9)

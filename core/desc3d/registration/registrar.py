@@ -30,7 +30,7 @@ from desc3d.pipelines.arguments import KEYPOINTS, check_count, seeded
 from desc3d.registration.disambiguation import disambiguated
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.extraction import extract
-from desc3d.registration.focus import focused, within_reach
+from desc3d.registration.focus import focused, is_worthwhile, within_reach
 from desc3d.registration.planar import flattened, planar_hypotheses
 from desc3d.registration.starts import starts_near
 
@@ -113,6 +113,8 @@ class Registrar:
         """Each level's problem, and the latest outcome if any pose has been found, until one is decided."""
         rng = seeded(self.seed)
         for number, level in enumerate(islice(self.detect(source, target, given), levels)):
+            if level and not is_worthwhile(level, verification):
+                continue
             features = self.describe(source, target, self.focus(level, verification, prior))
             matches = prior.filtered(self.match(features, given))
             thorough = number > 0 or features is None or features.fewest > _QUICK_KEYPOINTS

@@ -7,19 +7,20 @@ from scipy.spatial import KDTree
 
 from desc3d.geometry import Cloud, Points, inverse, make_pose, move, pick_radius, random_rotation
 from desc3d.interfaces import Dataset, Scene
+from desc3d.training.artefacts import drifted, ragged
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases with no right pose: of other scenes, and of other parts of one scene. Mirrored and scaled scans
 # are diagnosed apart: they fit so nearly that, as negatives, they would cost many right poses their confidence.
-_NEGATIVES = {"unrelated": 0.13, "disjoint": 0.04}
-_STRANGERS = 3
+_NEGATIVES = {"unrelated": 0.18, "disjoint": 0.04}
+_STRANGERS = 2
 # The shares of cases that are cut down to a small overlap: if each scan has a viewpoint, and otherwise.
 _NARROWED = 0.65, 0.2
 _OVERLAPS, _LEAST_KEPT, _CUTS = (0.08, 0.35), 0.4, 12
 # The share of scans with a side cut off anywhere, after which their free space is no longer all free.
 _CROPPED = 0.05
-# The share of scans that drift, as fused ones do, and the most that they do so, in radii.
-_WARPED, _DRIFT = 0.3, 0.06
+# The share of scans that drift, and of cases whose sensor makes clutter ragged.
+_DRIFTED, _RAGGED = 0.3, 0.5
 # The share of cases with only a few hundred points.
 _SPARSE, _FEWEST_POINTS = 0.05, 300
 
@@ -39,14 +40,16 @@ def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud,
         wanted = rng.uniform(*_OVERLAPS)
         clouds[0] = _narrowed(clouds[0], clouds[1].moved(inverse(pose)), 1.5 * wanted, rng)
         clouds[1] = _narrowed(clouds[1], clouds[0].moved(pose), wanted, rng)
+    if rng.random() < _RAGGED:
+        clouds = [ragged(cloud, rng) for cloud in clouds]
     rotations, sparse = [], rng.random() < _SPARSE
     for side, cloud in enumerate(clouds):
         if rng.random() < _CROPPED and len(part := cropped(cloud, rng)) >= _FEWEST_POINTS:
             cloud = part
         if sparse:
             cloud = cloud.subset(rng.permutation(len(cloud))[: rng.integers(_FEWEST_POINTS // 2, 4 * _FEWEST_POINTS)])
-        if rng.random() < _WARPED:
-            cloud = _warped(cloud, rng)
+        if rng.random() < _DRIFTED:
+            cloud = drifted(cloud, rng)
         rotations.append(make_pose(random_rotation(rng)))
         clouds[side] = replace(cloud, normals=None, viewpoint=None).moved(rotations[-1])
     return clouds[0], clouds[1], rotations[1] @ truths @ inverse(rotations[0])
@@ -88,9 +91,3 @@ def _narrowed(cloud: Cloud, other: Cloud, overlap: float, rng: np.random.Generat
     kept = sides <= [np.quantile(side, rng.uniform(_LEAST_KEPT, 1)) for side in sides[probes].T]
     best = kept[:, np.abs(shared @ kept[probes].astype(float) / kept[probes].sum(0) - overlap).argmin()]
     return cloud.subset(best) if shared.mean() > overlap and best.sum() >= _FEWEST_POINTS else cloud
-
-
-def _warped(cloud: Cloud, rng: np.random.Generator) -> Cloud:
-    radius = pick_radius([cloud])
-    waves = np.sin(cloud.points @ rng.normal(0, 0.6 / radius, (3, 6)) + rng.uniform(0, 2 * np.pi, 6))
-    return replace(cloud, points=cloud.points + waves @ rng.normal(0, rng.uniform(0, _DRIFT) * radius / 2, (6, 3)))

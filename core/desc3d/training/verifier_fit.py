@@ -74,12 +74,13 @@ def fit_verifier(pipeline: Pipeline, datasets: Sequence[Dataset], count: int, ru
     if run.processes.is_rank_0:
         pipeline.verifier.fit(samples, pipeline.spec.train.seed)
         pipeline.provenance["verifier"] = {"data": [dataset_name(each) for each in datasets], "pairs": count}
-    if name := pipeline.spec.train.instance_data:
+    # Its network for instances reads no descriptors, so one that is fitted stays.
+    if (name := pipeline.spec.train.instance_data) and not pipeline.verifier.verifies_instances:
         fit_for_instances(pipeline, name, round(_SCENES_A_PAIR * count), run, bar)
 
 
 def fit_for_instances(pipeline: Pipeline, name: str, count: int, run: Run, bar: Progress) -> None:
-    """On `count` scenes of a generated dataset. It reads no descriptors, so the stages' weights do not matter."""
+    """On `count` scenes of a generated dataset."""
     assert isinstance(pipeline.verifier, LearnedVerifier)
     samples = _collected(pipeline, partial(_instance_samples, pipeline, _generated(name)), "scenes", count, run, bar)
     if run.processes.is_rank_0:

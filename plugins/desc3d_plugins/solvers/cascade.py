@@ -22,6 +22,7 @@ class Step(Settings):
     voxel: float = Field(gt=0.01, le=4, description="one keypoint in each voxel of this size, in radii")
     share: float = Field(1.0, gt=0, le=1, description="of those, this share, from the highest surface variation")
     zoom: float = Field(1.0, ge=0.25, le=4, description="the scale of this level: its support radius, in radii")
+    focused: bool = Field(False, description="only for a small scan in a large one, and only around its leading poses")
 
 
 class Cascade(Consensus):
@@ -37,12 +38,12 @@ class Cascade(Consensus):
             [
                 Step(voxel=0.45, share=0.55),
                 Step(voxel=0.24, share=0.7),
-                Step(voxel=0.125, share=0.7),
+                Step(voxel=0.125, share=0.7, focused=True),
                 Step(voxel=0.125, share=0.6, zoom=0.5),
             ],
             min_length=1,
             max_length=16,
-            description="the levels, each with `voxel`, `share` and `zoom`",
+            description="the levels, each with `voxel`, `share`, `zoom` and `focused`",
         )
         poses: int = Field(64, ge=1, le=4096, description="refined and verified at each level but a quick first one")
         enough: float = Field(0.95, gt=0, le=1, description="the confidence at which no finer level is tried")
@@ -62,7 +63,7 @@ class Cascade(Consensus):
             choose = partial(_keypoints, voxel=step.voxel, share=step.share)
             cached = methodcaller("derived", (_keypoints, step.voxel, step.share), choose)
             ours, theirs = parallel_map(cached, [source, target])
-            yield Level(ours, theirs, step.zoom)
+            yield Level(ours, theirs, step.zoom, focused=step.focused)
 
     def match(self, features: FeaturePair) -> Matches:
         return features.derived(RankedMatches).matches

@@ -26,6 +26,7 @@ from desc3d.geometry import (
     scaled,
     transformed,
 )
+from desc3d_plugins.verifiers.learned.planes import Planes, dominant_planes, meet_planes
 
 OVERLAP = 0  # it lies within a voxel of the other surface
 INLIER = 1  # and close to its tangent plane, with a parallel normal
@@ -45,12 +46,24 @@ BEYOND_NOISE = 14  # it hovers by several times that
 # Sums over the overlap. Of the two roots u and v of the surface variation: u, v, uu, vv and uv. Of the two normals: the
 # six products of half their sum, and of half their difference.
 VARIATION, SHARED_NORMAL, UNSHARED_NORMAL = 15, 20, 26
-_KINDS = 32
+# The overlap, away from grazing angles, that the two sensors saw from the same side and from opposite ones.
+SAME_SIDE, OPPOSITE_SIDES = 32, 33
+FACING_IN_VIEW = 34  # it is in view, and not edge-on to the other scan's sensor
+FACING_IN_FRONT = 35
+# The overlap off the other scan's dominant planes: what agrees with its surface, agrees closely, and does not agree.
+DETAIL, CLOSE_DETAIL, UNLIKE_DETAIL = 36, 37, 38
+EXTENDS_PLANE = 39  # it lies on one of those planes, away from the other surface
+BEYOND_BOUNDS = 40  # it lies beyond a plane that bounds the other scan
+WEIGHTED_BEYOND_BOUNDS = 41  # the same, weighted by that plane's share of its scan
+ALL = 42
+_KINDS = 43
 
 _PROBES = 1300
 # Of the surface variation.
 _FLAT, _CURVED = 0.015, 0.05
 _LEAST_NOISE = 0.004
+# Cosines with the way to a sensor: under the first a surface's side is in doubt, and over the second it is in view.
+_GRAZING, _FACING = 0.15, 0.3
 
 
 def count_contacts(source: Scan, target: Scan, poses: Points, free_space: bool, probes: int = _PROBES) -> Points:
@@ -58,10 +71,10 @@ def count_contacts(source: Scan, target: Scan, poses: Points, free_space: bool, 
     counts, scans = np.zeros((2, len(poses), _KINDS)), (source, target)
     surfaces = [coarse_surface(scan) for scan in scans]
     images = [range_image(scan) if free_space else NO_RANGE_IMAGE for scan in scans]
+    planes = [scan.derived(dominant_planes, dominant_planes) for scan in scans]
     for side, own in enumerate((poses, np.linalg.inv(poses))):
-        launch(
-            _count, len(poses), surfaces[side], surfaces[1 - side], images[1 - side], own, probes, counts[side], grain=2
-        )
+        moving, fixed = (surfaces[side], images[side].sensor), (surfaces[1 - side], images[1 - side], planes[1 - side])
+        launch(_count, len(poses), *moving, *fixed, own, probes, counts[side], grain=2)
     return counts
 
 
@@ -78,12 +91,19 @@ def _add_products(tally: Points, first: int, vector: Vector) -> None:
 
 
 @kernel
+def _cosine(normal: Vector, ray: Vector) -> float:
+    return dot(normal, ray) / (math.sqrt(dot(ray, ray)) + 1e-9)
+
+
+@kernel
 def _count(
     first: int,
     last: int,
     moving: Surface,
+    sensor: Points,
     fixed: Surface,
     image: RangeImage,
+    planes: Planes,
     poses: Points,
     probes: int,
     counts: Points,
@@ -93,16 +113,29 @@ def _count(
     for h in range(first, last):
         pose, tally = poses[h], counts[h]
         scale = math.sqrt(dot(row_of(pose, 0), row_of(pose, 0)))
+        own_sensor = transformed(pose, (sensor[0], sensor[1], sensor[2]))
         for i in range(0, len(moving.points), stride):
             position = transformed(pose, row_of(moving.points, i))
+            own = scaled(rotated(pose, row_of(moving.normals, i)), 1 / scale)
+            on_plane, beyond = meet_planes(planes, position, own)
+            tally[ALL] += 1
+            tally[BEYOND_BOUNDS] += beyond > 0
+            tally[WEIGHTED_BEYOND_BOUNDS] += beyond
+            facing = 0.0  # the other sensor; negative if it saw the back
             if len(image.ranges):
+                own_facing = _cosine(own, add(own_sensor, position, -1.0))
+                facing = _cosine(own, add((image.sensor[0], image.sensor[1], image.sensor[2]), position, -1.0))
                 ahead, behind = clearance(image, position)
                 tally[IN_VIEW] += ahead > -1
                 tally[IN_FRONT] += ahead > 1
                 tally[FAR_IN_FRONT] += ahead > 3
                 tally[BEHIND] += behind > 1
+                tally[FACING_IN_VIEW] += ahead > -1 and abs(facing) > _FACING
+                tally[FACING_IN_FRONT] += ahead > 1 and abs(facing) > _FACING
+                facing *= math.copysign(1.0, own_facing) * (abs(own_facing) > _GRAZING)
             j = nearest(fixed, position, fixed.radius)
             if j < 0:
+                tally[EXTENDS_PLANE] += on_plane
                 continue
             normal, offset = row_of(fixed.normals, j), add(position, row_of(fixed.points, j), -1.0)
             height, square = abs(dot(offset, normal)), dot(offset, offset)
@@ -115,7 +148,6 @@ def _count(
             tally[NEAR] += 1
             tally[BEYOND_NOISE] += height > 3 * noise and is_above(height, square)
             if square < (1.1 * COARSE_VOXEL) ** 2:
-                own = scaled(rotated(pose, row_of(moving.normals, i)), 1 / scale)
                 parallel, sign = abs(dot(normal, own)), math.copysign(1.0, dot(normal, own))
                 u, v = math.sqrt(moving.variation[i]), math.sqrt(fixed.variation[j])
                 for place, value in enumerate((u, v, u * u, v * v, u * v)):
@@ -129,5 +161,11 @@ def _count(
                 tally[LOOSE_INLIER] += height < 0.5 * COARSE_VOXEL and parallel > 0.85
                 tally[BOTH_CURVED] += least > 2 * _FLAT and parallel > 0.85
                 tally[ONE_CURVED] += least < _FLAT and most > _CURVED
+                tally[SAME_SIDE] += facing > _GRAZING
+                tally[OPPOSITE_SIDES] += facing < -_GRAZING
+                if not on_plane:
+                    tally[DETAIL] += height < 0.32 * COARSE_VOXEL and parallel > 0.9
+                    tally[CLOSE_DETAIL] += height < 0.16 * COARSE_VOXEL and parallel > 0.97
+                    tally[UNLIKE_DETAIL] += height > 0.56 * COARSE_VOXEL or parallel < 0.75
         for kind in range(_KINDS):
             tally[kind] *= stride

@@ -12,9 +12,9 @@ from desc3d.interfaces import Problem
 from desc3d_plugins.verifiers.learned import contacts as kinds
 
 # Whether each column speaks for a pose (1) or against it (-1), or only tells the circumstances (0).
-SIGNS = np.repeat([1, -1, 0, 1, -1, 0], [18, 12, 2, 14, 7, 6])
+SIGNS = np.repeat([1, -1, 0, 1, -1, 0, 1, -1, 1], [18, 12, 2, 14, 7, 6, 5, 6, 3])
 # The columns that need neither descriptors nor other candidates.
-GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:59])
+GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:70])
 _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 
 
@@ -42,7 +42,8 @@ class Circumstances:
 
 def pose_features(given: Circumstances, refined: Refinement, counts: Points, support: Points) -> Points:
     """(H, len(SIGNS)), mostly logs of counts and of shares. Neither scan has a special role."""
-    return np.stack([*_absolute(given, refined, counts, support), *_relative(given, counts, support)], 1)
+    groups = _absolute(given, refined, counts, support), _relative(given, counts, support), _structural(given, counts)
+    return np.stack([column for group in groups for column in group], 1)
 
 
 def planar_log_odds(problem: Problem, counts: Points) -> Points:
@@ -116,6 +117,37 @@ def _relative(given: Circumstances, counts: Points, support: Points) -> list[Poi
         *_above_median([*conflicts, violation]),
         np.log((both[:, kinds.BEYOND_NOISE] + 2) / (both[:, kinds.BOTH_CURVED] + 5)),
         *(np.full(len(both), each) for each in circumstances),
+    ]
+
+
+def _structural(given: Circumstances, counts: Points) -> list[Points]:
+    """From the dominant planes, and from the side on which each sensor stood."""
+    both = counts.mean(0)
+
+    def share(kind: int, whole: Points) -> Points:
+        return np.asarray(np.log((both[:, kind] + 2) / whole + 0.003))
+
+    overlapping, every = both[:, kinds.OVERLAP] + 5, both[:, kinds.ALL]
+    off_planes = both[:, kinds.DETAIL] + both[:, kinds.UNLIKE_DETAIL] + 10
+    sided = both[:, kinds.SAME_SIDE] + both[:, kinds.OPPOSITE_SIDES] + 10
+    by_sensors = [
+        share(kinds.OPPOSITE_SIDES, sided),
+        np.exp(-8 * given.hidden.max()) * both[:, kinds.OPPOSITE_SIDES] / sided,
+        share(kinds.FACING_IN_FRONT, both[:, kinds.FACING_IN_VIEW] + 10),
+        share(kinds.BEHIND, overlapping),
+    ]
+    agreement = [share(kinds.DETAIL, off_planes), share(kinds.CLOSE_DETAIL, off_planes)]
+    by_chance = np.median(both[:, kinds.DETAIL] / off_planes) * off_planes
+    return [
+        np.log(both[:, kinds.DETAIL] + 3),
+        *agreement,
+        share(kinds.DETAIL, overlapping),
+        share(kinds.EXTENDS_PLANE, every),
+        share(kinds.BEYOND_BOUNDS, every),
+        share(kinds.WEIGHTED_BEYOND_BOUNDS, every),
+        *(given.free_space * each for each in by_sensors),
+        *_above_median(agreement),
+        np.log(np.maximum(both[:, kinds.DETAIL] - by_chance, 0) + 3),
     ]
 
 

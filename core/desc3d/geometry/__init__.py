@@ -4,9 +4,10 @@ from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.attributes import Attribute, has_attribute
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
-from desc3d.geometry.dense import dense_icp
+from desc3d.geometry.dense import DENSE_PAIR, dense_icp
 from desc3d.geometry.free_space import (
     NO_RANGE_IMAGE,
+    VIOLATION_WEIGHT,
     RangeImage,
     clearance,
     free_space_violation,
@@ -62,8 +63,10 @@ from desc3d.geometry.voxels import count_voxels, pair_radius, pick_radius, repre
 
 __all__ = [
     "COARSE_VOXEL",
+    "DENSE_PAIR",
     "NO_RANGE_IMAGE",
     "SYMMETRIC",
+    "VIOLATION_WEIGHT",
     "Attribute",
     "Cloud",
     "Fit",

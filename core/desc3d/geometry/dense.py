@@ -11,6 +11,8 @@ from desc3d.geometry.scan import Scan
 from desc3d.geometry.voxel_moments import shared_leaves, voxel_moments
 from desc3d.threads import parallel_map
 
+# A pair with so many points in all is dense.
+DENSE_PAIR = 80_000
 # The smallest leaf, in support radii; the points that a cell needs to be split; and the octree's depth.
 _VOXEL, _SPLIT, _DEPTH = 1 / 15, 32, 3
 _FEWEST_PASSES, _MOST_PASSES = 3, 8

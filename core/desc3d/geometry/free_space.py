@@ -18,6 +18,8 @@ _PROBES, _HIDDEN_PROBES, _LOCATING = 400, 1300, 2500
 _UNSEEN = np.float32(1e30)
 # A point is in front of a surface, or behind it, if it is so by this many radii plus this share of its range.
 _MARGIN, _MARGIN_OF_RANGE = 0.2, 0.03
+# Where poses are ranked roughly, how much the log of a violation counts against the log of the inliers.
+VIOLATION_WEIGHT = 0.4
 
 
 class RangeImage(NamedTuple):

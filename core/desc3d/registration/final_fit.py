@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from desc3d.geometry import Fit, Motions, Points
+from desc3d.geometry import DENSE_PAIR, Fit, Motions, Points
 from desc3d.geometry.covisibility import covisible
 from desc3d.geometry.overlap import is_scale_free, split_motions, weak_motions
 from desc3d.geometry.photometric import has_brightness, shared_channel
@@ -20,8 +20,6 @@ _NOISY = 5
 _LEAST_DEVIATION = 1e-6
 # Planar scans are taken to stay in their plane to within this.
 _FIXED = 1e-5
-# With so many points in all, locating the sensors adds little to a pair's time.
-_DENSE = 80_000
 # A scale that is known no better than this is no success, and this is then the confidence.
 _MOST_SCALE_DEVIATION, _DOUBTFUL = 0.02, 0.45
 _FREE_SCALE = "the shared surfaces fit at any scale, as a corner does; include an object that both scans show"
@@ -71,7 +69,7 @@ def _concluded(problem: Problem, pose: Points, motions: Motions, refiner: Refine
     scans = problem.source, problem.target
     # Locating the sensors would slow an easy, sparse pair, whose views are alike.
     is_known = any(scan.cloud.viewpoint is not None or scan.cloud.normals is not None for scan in scans)
-    if motions.are_rigid and (is_known or problem.thorough or sum(len(scan.cloud) for scan in scans) > _DENSE):
+    if motions.are_rigid and (is_known or problem.thorough or sum(len(scan.cloud) for scan in scans) > DENSE_PAIR):
         culled = covisible(*scans, pose)
         if culled != scans:
             scans, pose = culled, refiner.refine(*culled, pose[None]).poses[0]

@@ -11,8 +11,6 @@ from desc3d.interfaces import FeaturePair
 
 # Inliers in one voxel of this size, in support radii, are one piece of evidence, not many.
 INLIER_VOXEL = 0.5
-# How much a free-space violation counts against a pose, beside the log of its inliers, when only some can be kept.
-VIOLATION_WEIGHT = 0.4
 # Of the softmax over squared distances, for descriptors whose variance is 1.
 _TEMPERATURE = 0.14
 

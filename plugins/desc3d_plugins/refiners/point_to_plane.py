@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from desc3d.geometry import (
+    DENSE_PAIR,
     Fit,
     Motions,
     Points,
@@ -27,7 +28,7 @@ class PointToPlane(Refiner):
 
     class Config(Refiner.Config):
         dense: int = Field(
-            80_000, ge=0, description="a pair with this many points in all ends on all of them, though it was easy"
+            DENSE_PAIR, ge=0, description="a pair with this many points in all ends on all of them, though it was easy"
         )
         colour: bool = Field(True, description="colour or intensity settles what the geometry leaves open")
 

@@ -8,10 +8,19 @@ import numpy as np
 from pydantic import Field
 
 from desc3d.compute import kernel
-from desc3d.geometry import COARSE_VOXEL, Indices, Points, Scan, coarse_surface, free_space_violation, sorted_cells
+from desc3d.geometry import (
+    COARSE_VOXEL,
+    VIOLATION_WEIGHT,
+    Indices,
+    Points,
+    Scan,
+    coarse_surface,
+    free_space_violation,
+    sorted_cells,
+)
 from desc3d.interfaces import TOLERANCE, FeaturePair, Level, Matches, Problem, Settings
 from desc3d.threads import parallel_map
-from desc3d_plugins._shared.ranked_matches import VIOLATION_WEIGHT, RankedMatches
+from desc3d_plugins._shared.ranked_matches import RankedMatches
 from desc3d_plugins.solvers.consensus import QUICK_POSES, Consensus
 
 # How many poses are proposed for each that is kept.

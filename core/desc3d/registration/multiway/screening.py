@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from desc3d.geometry import Indices, Points, Scan
-from desc3d.geometry.free_space import count_mutual_violations, violation_share
+from desc3d.geometry.free_space import VIOLATION_WEIGHT, count_mutual_violations, violation_share
 from desc3d.interfaces import TOLERANCE, FeaturePair, Prior
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.registrar import Registrar
 
 Pair = tuple[int, int]
 
-# How much the log of a pose's free-space violation counts against the log of its inliers.
-_VIOLATION_WEIGHT, _FEW_VIOLATING = 0.4, 0.01
+# A smaller free-space violation counts as none.
+_FEW_VIOLATING = 0.01
 # The best pairs are ranked again, by the free space of this many scans around each end.
 _RERANKED, _NEAREST = 16, 6
 
@@ -58,4 +58,4 @@ def _nearest_in_group(groups: Groups, scan: int) -> Indices:
 
 def _merit(inliers: Points, counts: Points) -> float:
     violation = violation_share(counts)
-    return float((np.log1p(inliers) - _VIOLATION_WEIGHT * np.log(violation + _FEW_VIOLATING)).max(initial=0))
+    return float((np.log1p(inliers) - VIOLATION_WEIGHT * np.log(violation + _FEW_VIOLATING)).max(initial=0))

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from desc3d.geometry import Points, Refinement, coarse_surface, distinct_poses
+from desc3d.geometry import VIOLATION_WEIGHT, Points, Refinement, coarse_surface, distinct_poses
 from desc3d.interfaces import SAME_POSE, FeaturePair, Problem
-from desc3d_plugins._shared.ranked_matches import VIOLATION_WEIGHT
 from desc3d_plugins.verifiers.learned.contacts import IN_FRONT, OFF_PLANE, OVERLAP, count_contacts
 from desc3d_plugins.verifiers.learned.features import Circumstances, pose_features
 from desc3d_plugins.verifiers.learned.support import descriptor_support

@@ -4,8 +4,11 @@ import csv
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 import desc3d
@@ -72,6 +75,18 @@ def unrelated(count):
         yield Case(f"rooms {number}", *(rooms[first + 20 * number].cloud(0) for first in (9, 19)), expect="declined")
 
 
+def disjoint(dataset):
+    """Tiles that lie apart. Those of one survey are cut alike, so their edges match."""
+    scene = dataset[0]
+    linked = {(pair.source, pair.target) for pair in scene.pairs}
+    edges = np.array(list(linked)).T
+    places = connected_components(coo_array((np.ones(len(linked)), edges), (max(scene.scans) + 1,) * 2))[1]
+    for one, other in product(np.unique(edges[0]), np.unique(edges[1])):
+        if places[one] != places[other] and (one + other) % 2:
+            clouds = (desc3d.Cloud(each - each.mean(0)) for each in (scene.cloud(n).points for n in (one, other)))
+            yield Case(f"{scene.name} {one} {other}", *clouds, expect="declined")
+
+
 def altered(cases, changes, expect):
     for number, case in enumerate(cases):
         change = changes[number % len(changes)]
@@ -127,6 +142,7 @@ def sets(data):
         "mirrored": lambda: altered(validation(0.3, 1.1, 5), [MIRROR], "mirrored"),
         "scaled": lambda: altered(validation(0.3, 1.1, 3), scalings, "scale"),
         "unrelated": partial(unrelated, 200),
+        "unrelated-forest": partial(disjoint, open_dataset(data / "airborne" / "als-forest")),
         "sites": partial(generated, "sites", 66),
         "parts": partial(generated, "parts", 63),
     }

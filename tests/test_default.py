@@ -291,6 +291,9 @@ def test_fine_tuning_can_refit_the_verifier_of_pairs_and_keeps_that_of_instances
     before, after = desc3d.compose("default-0.1").verifier, tuned.verifier
     assert torch.equal(before.instance.first, after.instance.first)
     assert after.fitted and not torch.equal(before.network.first, after.network.first)
+    after.network.first[:, -1, 0] += 100  # a refit that would believe anything
+    features = np.random.default_rng(0).normal(size=(5, len(SIGNS)))
+    np.testing.assert_allclose(after._capped("network", features), before.network.log_odds(features) + 3)
 
 
 def test_the_usual_settings_fit_a_verifier_and_a_shorter_run_says_that_it_did_not(desc):

@@ -16,12 +16,13 @@ train:
   restart: 24000
   batch: 512
   draws: 2048
-  crop: 0.1
+  crop: 0.2
+  scale_jitter: 0.06
   optimiser: muon
   learning_rate: 0.0015
   weight_decay: 0.05
-  solver_pairs: 0.04519
-  verifier_data: [worlds, sites, worlds, parts]
+  solver_pairs: 0.09
+  verifier_data: [worlds, sites, simulated, worlds, parts]
   instance_data: clutter
   validate_every: 2000
   fine_tuning: {steps: 600, learning_rate: 0.0001, validate_every: 100}

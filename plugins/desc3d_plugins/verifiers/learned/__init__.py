@@ -1,12 +1,12 @@
 """A verifier that is fitted on simulated pairs."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pydantic import Field
 from scipy.special import expit, softmax
-from torch import Tensor
+from torch import Tensor, nn
 
 from desc3d.geometry import (
     Points,
@@ -50,6 +50,10 @@ _FOR_GUESS, _FOR_UP = (2.0, 3.0), 2.0
 # A free scale gives chance more of them.
 _FOR_SCALE = -2.0
 _INSTANCES_A_STEP = 6000
+# A wrong claim costs more than a doubt, so a pair with no right candidate counts this many times in the fit.
+_NEGATIVE_WEIGHT = 2.0
+# A refit may raise a pose's log odds by at most so much. On scans unlike any simulated one, two fits seldom err alike.
+_MOST_GAIN = 3.0
 
 
 class Learned(LearnedVerifier):
@@ -71,6 +75,7 @@ class Learned(LearnedVerifier):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.network, self.geometric, self.threshold = Network(SIGNS), Network(SIGNS), config.threshold
+        self.before_refit = nn.ModuleDict({"network": Network(SIGNS), "geometric": Network(SIGNS)})
         self.instance, self.instance_threshold = Network(INSTANCE_SIGNS), config.instance_threshold
         self.register_load_state_dict_pre_hook(_add_unfitted)  # type: ignore[no-untyped-call]
 
@@ -123,8 +128,11 @@ class Learned(LearnedVerifier):
 
     def fit(self, samples: list[TrainingSample], seed: int) -> None:
         if samples:
-            self.network.fit(samples, seed)
-            self.geometric.fit([each | {"features": GEOMETRIC * each["features"]} for each in samples], seed)
+            for name, before in self.before_refit.items():
+                before.load_state_dict(self.get_submodule(name).state_dict())
+            geometric = [each | {"features": GEOMETRIC * each["features"]} for each in samples]
+            self.network.fit(samples, seed, negative_weight=_NEGATIVE_WEIGHT)
+            self.geometric.fit(geometric, seed, negative_weight=_NEGATIVE_WEIGHT)
 
     def sample_instances(self, model: Scan, scene: Scan, candidates: Refinement, truths: Points) -> TrainingSample:
         right, told = instance_labels(model, candidates.poses, truths)
@@ -141,10 +149,16 @@ class Learned(LearnedVerifier):
         if problem.prior.planar:
             odds = planar_log_odds(problem, candidates.contacts)
         elif candidates.levels:
-            odds = self.network.log_odds(candidates.features)
+            odds = self._capped("network", candidates.features)
         else:
-            odds = self.geometric.log_odds(GEOMETRIC * candidates.features)
+            odds = self._capped("geometric", GEOMETRIC * candidates.features)
         return odds + _prior_log_odds(candidates, candidates.refined.poses[odds.argmax()])
+
+    def _capped(self, name: str, features: Points) -> Points:
+        """The log odds of the network with this name, within reach of those that it gave before any refit."""
+        now, before = cast(Network, self.get_submodule(name)), cast(Network, self.before_refit[name])
+        odds = now.log_odds(features)
+        return np.minimum(odds, before.log_odds(features) + _MOST_GAIN) if before.fitted else odds
 
 
 def _prior_log_odds(candidates: Candidates, best: Points) -> float:
@@ -157,7 +171,7 @@ def _prior_log_odds(candidates: Candidates, best: Points) -> float:
 
 
 def _add_unfitted(verifier: Learned, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """A model that has no network for geometry alone, or for instances, gets one that is not fitted."""
+    """A model that lacks any of the further networks gets one that is not fitted."""
     if f"{prefix}network.first" in state:
         for name, tensor in verifier.state_dict().items():
             state.setdefault(prefix + name, tensor.new_zeros(tensor.shape))

@@ -12,9 +12,9 @@ from desc3d.interfaces import Problem
 from desc3d_plugins.verifiers.learned import contacts as kinds
 
 # Whether each column speaks for a pose (1) or against it (-1), or only tells the circumstances (0).
-SIGNS = np.repeat([1, -1, 0, 1, -1, 0, 1, -1, 1], [18, 12, 2, 14, 7, 6, 5, 6, 3])
+SIGNS = np.repeat([1, -1, 0, 1, -1, 0, 1, -1], [18, 12, 2, 14, 7, 6, 5, 5])
 # The columns that need neither descriptors nor other candidates.
-GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:70])
+GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:69])
 _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 
 
@@ -134,20 +134,16 @@ def _structural(given: Circumstances, counts: Points) -> list[Points]:
         share(kinds.OPPOSITE_SIDES, sided),
         np.exp(-8 * given.hidden.max()) * both[:, kinds.OPPOSITE_SIDES] / sided,
         share(kinds.FACING_IN_FRONT, both[:, kinds.FACING_IN_VIEW] + 10),
-        share(kinds.BEHIND, overlapping),
     ]
-    agreement = [share(kinds.DETAIL, off_planes), share(kinds.CLOSE_DETAIL, off_planes)]
-    by_chance = np.median(both[:, kinds.DETAIL] / off_planes) * off_planes
     return [
         np.log(both[:, kinds.DETAIL] + 3),
-        *agreement,
+        share(kinds.DETAIL, off_planes),
+        share(kinds.CLOSE_DETAIL, off_planes),
         share(kinds.DETAIL, overlapping),
         share(kinds.EXTENDS_PLANE, every),
         share(kinds.BEYOND_BOUNDS, every),
         share(kinds.WEIGHTED_BEYOND_BOUNDS, every),
         *(given.free_space * each for each in by_sensors),
-        *_above_median(agreement),
-        np.log(np.maximum(both[:, kinds.DETAIL] - by_chance, 0) + 3),
     ]
 
 

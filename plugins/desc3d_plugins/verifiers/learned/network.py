@@ -44,10 +44,13 @@ class Network(nn.Module):
         return _forward((torch.from_numpy(features).clip(low, high) - mean) / spread, first, last).mean(0).numpy()
 
     @torch.enable_grad()
-    def fit(self, samples: Sequence[TrainingSample], seed: int, batch: int = _SAMPLES_A_STEP) -> None:
+    def fit(
+        self, samples: Sequence[TrainingSample], seed: int, batch: int = _SAMPLES_A_STEP, negative_weight: float = 1.0
+    ) -> None:
         """Maximise the probability of each sample's right candidates or, where it has none, of there being none.
 
-        A sample has (H, F) "features" for the candidates of one level, and (H,) "right".
+        A sample has (H, F) "features" for the candidates of one level, and (H,) "right". One with no right candidate
+        counts `negative_weight` times.
         """
         rng = torch.Generator().manual_seed(seed)
         features = torch.from_numpy(np.concatenate([each["features"] for each in samples])).float()
@@ -68,7 +71,8 @@ class Network(nn.Module):
             odds = _forward(noisy, first, last).clamp(-_MOST_ODDS, _MOST_ODDS).exp()
             total, wanted = (zeros.index_add(1, owner[rows], each)[:, drawn] for each in (odds, odds * right[rows]))
             adam.zero_grad()
-            (total.log1p() - (wanted + hopeless[drawn]).log()).mean().backward()
+            losses = total.log1p() - (wanted + hopeless[drawn]).log()
+            (losses * torch.where(hopeless[drawn], negative_weight, 1.0)).mean().backward()
             adam.step()
             with torch.no_grad():
                 first.masked_fill_(first * signs < 0, 0)

@@ -122,7 +122,7 @@ class Registrar:
             if candidates := self.refine(problem, self.solve(problem)):
                 verification = self.verify(problem, candidates)
             yield problem, verification
-            if candidates and verification and verification.confidence >= self._enough:
+            if candidates and verification and verification.confidence >= self.enough:
                 return
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
@@ -202,7 +202,8 @@ class Registrar:
         return not isinstance(verifier, LearnedVerifier) or verifier.fitted
 
     @property
-    def _enough(self) -> float:
+    def enough(self) -> float:
+        """The confidence at which no further level is tried."""
         return max(self.solver.enough if self.verifier.ranks else 0, self.verifier.threshold)
 
     def _undescribed(self, source: Scan, target: Scan, prior: Prior) -> Iterator[tuple[Problem, Verification | None]]:
@@ -219,7 +220,7 @@ class Registrar:
             yield problem, self.verify(problem, candidates) if candidates else None
 
     def _needs_no_descriptors(self, estimate: Estimate) -> bool:
-        is_sure = estimate.by_colour or estimate.confidence >= self._enough
+        is_sure = estimate.by_colour or estimate.confidence >= self.enough
         return estimate.status == Status.ALIGNED and not estimate.held and is_sure
 
     def _detected(self, source: Scan, target: Scan) -> Iterator[Level]:

@@ -123,7 +123,11 @@ class Pairs:
 
     def _estimate(self, pair: Pair, levels: int | None, diagnose: bool) -> Estimate:
         source, target = self.scans[pair[0]], self.scans[pair[1]]
-        estimate = self.registrar.register(source, target, None, levels, self.guesses.prior(self.scans, *pair))
+        prior = self.guesses.prior(self.scans, *pair)
+        estimate = self.registrar.register(source, target, None, levels, prior)
+        if levels == EASY and SUCCESS <= estimate.confidence < self.registrar.enough:
+            # The first level has few rivals and no free space, so a likely pose is not yet an edge.
+            estimate = self.registrar.register(source, target, None, QUICK, prior)
         if estimate.confidence >= SUCCESS and diagnose:
             estimate = diagnosed(self.registrar, source, target, estimate, None)
         self.journal.add((*pair, levels, diagnose), estimate)

@@ -283,17 +283,18 @@ def test_features_of_the_first_release_name_their_preset(room):
     assert desc3d.register(*room[:2], "default-0.1").success
 
 
-def test_fine_tuning_can_refit_the_verifier_of_pairs_and_keeps_that_of_instances(tmp_path, monkeypatch):
+def test_fine_tuning_can_refit_the_verifier_of_pairs_and_keeps_those_that_read_no_descriptors(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
     monkeypatch.setattr(network, "_STEPS", 5)
     settings = {"steps": 1, "batch": 8, "sources": 1, "solver_pairs": 2, "verifier_data": ["simulated"]}
     tuned = desc3d.train("default-0.1", tmp_path / "a.safetensors", fine_tune=True, refit_verifier=True, **settings)
     before, after = desc3d.compose("default-0.1").verifier, tuned.verifier
     assert torch.equal(before.instance.first, after.instance.first)
+    assert torch.equal(before.geometric.first, after.geometric.first)
     assert after.fitted and not torch.equal(before.network.first, after.network.first)
     after.network.first[:, -1, 0] += 100  # a refit that would believe anything
     features = np.random.default_rng(0).normal(size=(5, len(SIGNS)))
-    np.testing.assert_allclose(after._capped("network", features), before.network.log_odds(features) + 3)
+    np.testing.assert_allclose(after._capped(features), before.network.log_odds(features) + 3)
 
 
 def test_the_usual_settings_fit_a_verifier_and_a_shorter_run_says_that_it_did_not(desc):

@@ -1,12 +1,12 @@
 """A verifier that is fitted on simulated pairs."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from pydantic import Field
 from scipy.special import expit, softmax
-from torch import Tensor, nn
+from torch import Tensor
 
 from desc3d.geometry import (
     Points,
@@ -75,7 +75,7 @@ class Learned(LearnedVerifier):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.network, self.geometric, self.threshold = Network(SIGNS), Network(SIGNS), config.threshold
-        self.before_refit = nn.ModuleDict({"network": Network(SIGNS), "geometric": Network(SIGNS)})
+        self.before_refit = Network(SIGNS)
         self.instance, self.instance_threshold = Network(INSTANCE_SIGNS), config.instance_threshold
         self.register_load_state_dict_pre_hook(_add_unfitted)  # type: ignore[no-untyped-call]
 
@@ -127,12 +127,13 @@ class Learned(LearnedVerifier):
         return sample, Verification(problem, measured.refined, confidences, state=measured)
 
     def fit(self, samples: list[TrainingSample], seed: int) -> None:
-        if samples:
-            for name, before in self.before_refit.items():
-                before.load_state_dict(self.get_submodule(name).state_dict())
-            geometric = [each | {"features": GEOMETRIC * each["features"]} for each in samples]
-            self.network.fit(samples, seed, negative_weight=_NEGATIVE_WEIGHT)
-            self.geometric.fit(geometric, seed, negative_weight=_NEGATIVE_WEIGHT)
+        """A network for geometry alone reads no descriptors, so one that is fitted stays."""
+        if not samples:
+            return
+        self.before_refit.load_state_dict(self.network.state_dict())
+        self.network.fit(samples, seed, negative_weight=_NEGATIVE_WEIGHT)
+        if not self.geometric.fitted:
+            self.geometric.fit([each | {"features": GEOMETRIC * each["features"]} for each in samples], seed)
 
     def sample_instances(self, model: Scan, scene: Scan, candidates: Refinement, truths: Points) -> TrainingSample:
         right, told = instance_labels(model, candidates.poses, truths)
@@ -149,15 +150,14 @@ class Learned(LearnedVerifier):
         if problem.prior.planar:
             odds = planar_log_odds(problem, candidates.contacts)
         elif candidates.levels:
-            odds = self._capped("network", candidates.features)
+            odds = self._capped(candidates.features)
         else:
-            odds = self._capped("geometric", GEOMETRIC * candidates.features)
+            odds = self.geometric.log_odds(GEOMETRIC * candidates.features)
         return odds + _prior_log_odds(candidates, candidates.refined.poses[odds.argmax()])
 
-    def _capped(self, name: str, features: Points) -> Points:
-        """The log odds of the network with this name, within reach of those that it gave before any refit."""
-        now, before = cast(Network, self.get_submodule(name)), cast(Network, self.before_refit[name])
-        odds = now.log_odds(features)
+    def _capped(self, features: Points) -> Points:
+        """The network's log odds, within reach of those that it gave before any refit."""
+        odds, before = self.network.log_odds(features), self.before_refit
         return np.minimum(odds, before.log_odds(features) + _MOST_GAIN) if before.fitted else odds
 
 

@@ -14,7 +14,7 @@ from desc3d_plugins.verifiers.learned import contacts as kinds
 # Whether each column speaks for a pose (1) or against it (-1), or only tells the circumstances (0).
 SIGNS = np.repeat([1, -1, 0, 1, -1, 0, 1, -1], [18, 12, 2, 14, 7, 6, 5, 5])
 # The columns that need neither descriptors nor other candidates.
-GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:69])
+GEOMETRIC = np.isin(np.arange(len(SIGNS)), np.r_[4, 8:15, 19:27, 28, 29, 31:37, 46:49, 52:59])
 _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 
 

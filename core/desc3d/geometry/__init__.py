@@ -14,7 +14,7 @@ from desc3d.geometry.free_space import (
     hidden_share,
     range_image,
 )
-from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, point_to_plane_icp
+from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, golden_stride, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
 from desc3d.geometry.model_views import count_in_view, is_supported
 from desc3d.geometry.motions import Motions
@@ -110,6 +110,7 @@ __all__ = [
     "fit_pose",
     "free_motions",
     "free_space_violation",
+    "golden_stride",
     "has_attribute",
     "hidden_share",
     "hovers",

@@ -19,13 +19,15 @@ class Surface(NamedTuple):
     """(N, 3) `points` in hashed cells. Their `normals`, of any sign, are fitted within `radius` when first needed.
 
     `variation` is the share of the neighbours' scatter that lies along the normal: 0 on a plane, and at most 1/3. It is
-    negative until a normal has been fitted. With too few neighbours, both are 0.
+    negative until a normal has been fitted. With too few neighbours, both are 0. `centroids` is (N, 4): the offset
+    of the neighbours' weighted centroid from the point, and their weight.
     """
 
     points: Points
     columns: Floats  # the same as (3, N) with spare columns, for sums that vectorise
     normals: Points
     variation: Points
+    centroids: Floats
     rows: Indices  # of the points, as they were given
     table: Indices
     firsts: Indices
@@ -41,7 +43,8 @@ def make_surface(points: Points, radius: float) -> Surface:
     normals, variation = np.zeros((len(points), 3)), np.full(len(points), -1.0)
     points, columns = points.take(rows, 0), np.zeros((3, len(points) + _RUN), np.float32)
     columns[:, :-_RUN] = points.T
-    return Surface(points, columns, normals, variation, rows, table, firsts, cell, float(radius))
+    centroids = np.zeros((len(points), 4), np.float32)
+    return Surface(points, columns, normals, variation, centroids, rows, table, firsts, cell, float(radius))
 
 
 def with_normals(surface: Surface) -> Surface:
@@ -116,7 +119,9 @@ def fit_normal(surface: Surface, own: int) -> None:
                     weight = weight if (weight > zero) & (step < np.uint64(size)) else zero
                     count, total = count + np.float32(weight > zero), total + weight
                     sums, products = add(sums, offset, weight), add_products(products, offset, weight)
-    surface.variation[own] = 0
+    for axis in range(3):
+        surface.centroids[own, axis] = sums[axis] / total
+    surface.centroids[own, 3], surface.variation[own] = total, 0
     if count >= _FEWEST:
         xx, xy, xz, yy, yz, zz = scatter = central_moments(np.float64(total), sums, products)
         n = extreme_axis(scatter, False)

@@ -55,6 +55,10 @@ _FITS = 0.05
 _LEVELS = 2
 # Where no pose is likely, chance raises suspicions. One is dropped if its first level is less confident than this.
 _PROMISING = 0.3
+_PERHAPS_MIRRORED = (
+    "the scans fit better if one is mirrored, though not surely; check the order and the signs of their axes, or use"
+    " scans that share more"
+)
 
 
 def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estimate, given: Matches | None) -> Estimate:
@@ -69,11 +73,17 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
             prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS)
         ):
             continue
-        if (found := pair.confirmed(factor, levels)) is not None:
-            status = Status.MIRRORED if factor == _MIRROR else Status.SCALE
-            reason = status.reason if factor == _MIRROR else _scale_reason(found[0])
-            confidence = min(estimate.confidence, 1 - found[1])
-            return replace(estimate, confidence=confidence, status=status, reason=reason, alternatives=())
+        if (found := pair.confirmed(factor, levels)) is None:
+            continue
+        status, reason = Status.SCALE, _scale_reason(found[0]) if factor > 0 else ""
+        if factor == _MIRROR and found[1] >= registrar.enough:
+            status, reason = Status.MIRRORED, Status.MIRRORED.reason
+        elif factor == _MIRROR:  # few scans are mirrored, and chance gives many a likely mirror image
+            if estimate.confidence >= registrar.enough:
+                continue
+            status, reason = Status.UNCERTAIN, _PERHAPS_MIRRORED
+        confidence = min(estimate.confidence, 1 - found[1])
+        return replace(estimate, confidence=confidence, status=status, reason=reason, alternatives=())
     return estimate
 
 
@@ -120,6 +130,8 @@ class _Pair:
             if first is None or first.confidence < _PROMISING:
                 return None
         other = self.registrar.register(source, target, given, levels)
+        if levels < _LEVELS and other.status == Status.ALIGNED and other.confidence < self.registrar.enough:
+            other = self.registrar.register(source, target, given, _LEVELS)
         if other.pose is None or other.status != Status.ALIGNED:
             return None
         pose, exact = other.pose, factor

@@ -26,11 +26,12 @@ from desc3d_plugins.verifiers.learned.features import GEOMETRIC, SIGNS, planar_l
 from desc3d_plugins.verifiers.learned.instances import INSTANCE_SIGNS, instance_features, instance_labels
 from desc3d_plugins.verifiers.learned.labels import label, twins
 from desc3d_plugins.verifiers.learned.network import Network
+from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
 from desc3d_plugins.verifiers.learned.rivals import COVERED, contenders, fitting
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 
 # The chance of sampling one more of the later levels, which are slow.
-_SAMPLED_FURTHER = 0.55
+_SAMPLED_FURTHER = 0.25
 # With a smaller Hessian eigenvalue, the shared surfaces can slide along each other. Noise inflates it, so a scan that
 # is mostly covered, and has little else to be placed by, must also pass with the noise taken out.
 _LEAST_EIGENVALUE, _LEAST_DENOISED, _MOSTLY = 0.002, 0.0005, 0.6
@@ -52,12 +53,17 @@ _FOR_SCALE = -2.0
 _INSTANCES_A_STEP = 6000
 # A wrong claim costs more than a doubt, so a pair with no right candidate counts this many times in the fit.
 _NEGATIVE_WEIGHT = 2.0
-# A refit may raise a pose's log odds by at most so much. On scans unlike any simulated one, two fits seldom err alike.
-_MOST_GAIN = 3.0
+# The PointNet reads so many of the likeliest candidates, and is fitted on so many of each level's, if there are this
+# many levels. On fewer, it would learn them by heart.
+_READ, _SAMPLED, _FEWEST_SAMPLES = 24, 8, 3000
+# Its share of the log odds falls to none between these ratios of the scans' areas. It doubts the right poses of real
+# models in clutter, which fit less closely than simulated ones.
+_POINTNET_SHARE, _UNEQUAL = 0.65, (4.0, 8.0)
 
 
 class Learned(LearnedVerifier):
-    """A small network gives each pose its odds, from its matches, the overlap's residuals and free-space violations.
+    """Two networks give each pose its odds: one from sums over its matches and its overlap, and a PointNet from each
+    point's residuals and free-space violations.
 
     The confidence is a pose's probability among all candidates and "none of these". Rules cap it for degenerate,
     symmetric and repeating scenes.
@@ -75,7 +81,7 @@ class Learned(LearnedVerifier):
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         self.network, self.geometric, self.threshold = Network(SIGNS), Network(SIGNS), config.threshold
-        self.before_refit = Network(SIGNS)
+        self.pointnet = PointNet()
         self.instance, self.instance_threshold = Network(INSTANCE_SIGNS), config.instance_threshold
         self.register_load_state_dict_pre_hook(_add_unfitted)  # type: ignore[no-untyped-call]
 
@@ -96,21 +102,19 @@ class Learned(LearnedVerifier):
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         measured = Candidates.measured(problem, candidates)
-        odds = self._log_odds(measured)
+        scored = replace(measured, odds=self._log_odds(measured))
         # A quick level has too few candidates to choose among rivals, or to list them. Any rival sends it on.
-        return _verification(measured, odds) if problem.thorough else _among_rivals(measured, odds)
+        return _verification(scored, scored.odds) if problem.thorough else _among_rivals(scored)
 
     def conclude(self, verification: Verification) -> Verification:
         candidates: Candidates = verification.state
         problem, pose = candidates.problem, candidates.refined.poses[verification.best]
         if objection := _objection(candidates, verification):
             return objection
-        odds = self._log_odds(candidates)
         # Copies of one scan would propose no second pose.
         if problem.features and candidates.coverage(verification.best) > COVERED:
             candidates = candidates.extended(problem.search(matches_elsewhere(problem.features, pose)))
-            odds = np.append(odds, np.full(len(candidates.refined) - len(odds), -np.inf))
-        return _among_rivals(candidates, odds)
+        return _among_rivals(candidates)
 
     def sample(self, problem: Problem, candidates: Refinement, truths: Points) -> tuple[TrainingSample, Verification]:
         measured = Candidates.measured(problem, candidates)
@@ -124,16 +128,23 @@ class Learned(LearnedVerifier):
             near |= twins(measured.contacts, np.array([*map(measured.coverage, range(len(near)))]), true_contacts)
         told = right | ~near  # neither a near miss nor a twin is to be learned as wrong
         sample = {"features": measured.features[told], "right": right[told]}
+        if told.any() and not self.pointnet.fitted:
+            rows = np.flatnonzero(told)
+            merit = self.network.log_odds(measured.features[rows]) if self.network.fitted else support[rows]
+            merit[np.where(right[rows], merit, -np.inf).argmax()] += 1e3 * right.any()  # the likeliest right one
+            rows = rows[np.argsort(-merit, kind="stable")[:_SAMPLED]]
+            sample |= point_sample(measured.point_features(rows), right[rows])
         return sample, Verification(problem, measured.refined, confidences, state=measured)
 
     def fit(self, samples: list[TrainingSample], seed: int) -> None:
-        """A network for geometry alone reads no descriptors, so one that is fitted stays."""
+        """The PointNet and the network for geometry alone read no descriptors, so those that are fitted stay."""
         if not samples:
             return
-        self.before_refit.load_state_dict(self.network.state_dict())
         self.network.fit(samples, seed, negative_weight=_NEGATIVE_WEIGHT)
         if not self.geometric.fitted:
             self.geometric.fit([each | {"features": GEOMETRIC * each["features"]} for each in samples], seed)
+        if len(with_points := [each for each in samples if "point_right" in each]) >= _FEWEST_SAMPLES:
+            self.pointnet.fit(with_points, seed)
 
     def sample_instances(self, model: Scan, scene: Scan, candidates: Refinement, truths: Points) -> TrainingSample:
         right, told = instance_labels(model, candidates.poses, truths)
@@ -150,15 +161,21 @@ class Learned(LearnedVerifier):
         if problem.prior.planar:
             odds = planar_log_odds(problem, candidates.contacts)
         elif candidates.levels:
-            odds = self._capped(candidates.features)
+            odds = self._with_pointnet(candidates, self.network.log_odds(candidates.features))
         else:
-            odds = self.geometric.log_odds(GEOMETRIC * candidates.features)
+            odds = self._with_pointnet(candidates, self.geometric.log_odds(GEOMETRIC * candidates.features))
         return odds + _prior_log_odds(candidates, candidates.refined.poses[odds.argmax()])
 
-    def _capped(self, features: Points) -> Points:
-        """The network's log odds, within reach of those that it gave before any refit."""
-        odds, before = self.network.log_odds(features), self.before_refit
-        return np.minimum(odds, before.log_odds(features) + _MOST_GAIN) if before.fitted else odds
+    def _with_pointnet(self, candidates: Candidates, odds: Points) -> Points:
+        """A weighted mean of these log odds and the PointNet's. Those that it does not read get the lowest change."""
+        share = np.interp(candidates.size_ratio, _UNEQUAL, [_POINTNET_SHARE, 0])
+        if not (share and self.pointnet.fitted):
+            return odds
+        rows = np.argsort(-odds, kind="stable")[:_READ]
+        own = share * (self.pointnet.log_odds(candidates.point_features(rows)) - odds[rows])
+        changes = np.full(len(odds), own.min())
+        changes[rows] = own
+        return odds + changes
 
 
 def _prior_log_odds(candidates: Candidates, best: Points) -> float:
@@ -209,8 +226,9 @@ def _objection(candidates: Candidates, verification: Verification) -> Verificati
     return None
 
 
-def _among_rivals(candidates: Candidates, odds: Points) -> Verification:
+def _among_rivals(candidates: Candidates) -> Verification:
     """Without the poses that a conflict rules out. If several are left that fit alike, they share the confidence."""
+    odds = candidates.odds
     rows = contenders(candidates, odds)
     if len(rows) == 1:
         return _verification(candidates, odds)

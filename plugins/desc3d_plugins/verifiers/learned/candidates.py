@@ -1,26 +1,31 @@
 """The poses that are still in the running, and what has been measured of each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from desc3d.geometry import VIOLATION_WEIGHT, Points, Refinement, coarse_surface, distinct_poses
+from desc3d.geometry import VIOLATION_WEIGHT, Indices, Points, Refinement, coarse_surface, distinct_poses
 from desc3d.interfaces import SAME_POSE, FeaturePair, Problem
 from desc3d_plugins.verifiers.learned.contacts import IN_FRONT, OFF_PLANE, OVERLAP, count_contacts
 from desc3d_plugins.verifiers.learned.features import Circumstances, pose_features
+from desc3d_plugins.verifiers.learned.point_features import PointFeatures, point_features
 from desc3d_plugins.verifiers.learned.support import descriptor_support
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """H `refined` poses, their (2, H, kinds) `contacts`, and (H, columns) of `support` summed over the `levels`."""
+    """H `refined` poses, their (2, H, kinds) `contacts`, and (H, columns) of `support` summed over the `levels`.
+
+    Once they are verified, they have (H,) log `odds`.
+    """
 
     problem: Problem
     refined: Refinement
     contacts: Points
     support: Points
     levels: tuple[FeaturePair, ...]
+    odds: Points = field(default_factory=lambda: np.empty(0))
 
     @classmethod
     def measured(cls, problem: Problem, refined: Refinement) -> "Candidates":
@@ -37,6 +42,12 @@ class Candidates:
         """0 if the source is the smaller scan, else 1."""
         return int(len(coarse_surface(self.problem.target).points) < len(coarse_surface(self.problem.source).points))
 
+    @property
+    def size_ratio(self) -> float:
+        """The larger scan's area over the smaller one's."""
+        fewer, more = sorted(len(coarse_surface(scan).points) for scan in (self.problem.source, self.problem.target))
+        return more / fewer
+
     def coverage(self, row: int) -> float:
         """The share of the smaller scan that a pose puts on the other."""
         smaller = (self.problem.source, self.problem.target)[self.smaller]
@@ -46,6 +57,10 @@ class Candidates:
     def features(self) -> Points:
         return pose_features(Circumstances.of(self.problem), self.refined, self.contacts, self.support)
 
+    def point_features(self, rows: Indices) -> PointFeatures:
+        problem = self.problem
+        return point_features(problem.source, problem.target, self.refined.poses[rows], problem.thorough)
+
     def extended(self, more: Refinement) -> "Candidates":
         """With further poses, of which only the geometry is measured."""
         contacts = count_contacts(self.problem.source, self.problem.target, more.poses, free_space=False)
@@ -54,6 +69,7 @@ class Candidates:
             refined=self.refined + more,
             contacts=np.concatenate([self.contacts, contacts], 1),
             support=np.pad(self.support, ((0, len(more)), (0, 0))),
+            odds=np.append(self.odds, np.full(len(more), -np.inf)),
         )
 
     def _with_best_of(self, earlier: "Candidates") -> "Candidates":

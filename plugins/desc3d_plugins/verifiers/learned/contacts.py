@@ -7,26 +7,22 @@ import numpy as np
 from desc3d.compute import kernel, launch
 from desc3d.geometry import (
     COARSE_VOXEL,
-    NO_RANGE_IMAGE,
     Points,
-    RangeImage,
     Scan,
-    Surface,
     Vector,
     add,
     clearance,
-    coarse_surface,
     dot,
     hovers,
     is_above,
     nearest,
-    range_image,
     rotated,
     row_of,
     scaled,
     transformed,
 )
-from desc3d_plugins.verifiers.learned.planes import Planes, dominant_planes, meet_planes
+from desc3d_plugins.verifiers.learned.planes import meet_planes
+from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_to, scan_evidence
 
 OVERLAP = 0  # it lies within a voxel of the other surface
 INLIER = 1  # and close to its tangent plane, with a parallel normal
@@ -68,13 +64,10 @@ _GRAZING, _FACING = 0.15, 0.3
 
 def count_contacts(source: Scan, target: Scan, poses: Points, free_space: bool, probes: int = _PROBES) -> Points:
     """(2, H, kinds): how many points of the source's coarse surface are of each kind, and of the target's."""
-    counts, scans = np.zeros((2, len(poses), _KINDS)), (source, target)
-    surfaces = [coarse_surface(scan) for scan in scans]
-    images = [range_image(scan) if free_space else NO_RANGE_IMAGE for scan in scans]
-    planes = [scan.derived(dominant_planes, dominant_planes) for scan in scans]
+    counts = np.zeros((2, len(poses), _KINDS))
+    scans = [scan_evidence(scan, free_space) for scan in (source, target)]
     for side, own in enumerate((poses, np.linalg.inv(poses))):
-        moving, fixed = (surfaces[side], images[side].sensor), (surfaces[1 - side], images[1 - side], planes[1 - side])
-        launch(_count, len(poses), *moving, *fixed, own, probes, counts[side], grain=2)
+        launch(_count, len(poses), scans[side], scans[1 - side], own, probes, counts[side], grain=2)
     return counts
 
 
@@ -91,29 +84,15 @@ def _add_products(tally: Points, first: int, vector: Vector) -> None:
 
 
 @kernel
-def _cosine(normal: Vector, ray: Vector) -> float:
-    return dot(normal, ray) / (math.sqrt(dot(ray, ray)) + 1e-9)
-
-
-@kernel
 def _count(
-    first: int,
-    last: int,
-    moving: Surface,
-    sensor: Points,
-    fixed: Surface,
-    image: RangeImage,
-    planes: Planes,
-    poses: Points,
-    probes: int,
-    counts: Points,
+    first: int, last: int, ours: ScanEvidence, theirs: ScanEvidence, poses: Points, probes: int, counts: Points
 ) -> None:
+    moving, fixed, image, planes = ours.surface, theirs.surface, theirs.image, theirs.planes
     # Of a map, a piece may overlap only a small share, so more are tried.
     stride = max(min(len(moving.points), len(fixed.points)) // probes, len(moving.points) // (15 * probes)) + 1
     for h in range(first, last):
         pose, tally = poses[h], counts[h]
         scale = math.sqrt(dot(row_of(pose, 0), row_of(pose, 0)))
-        own_sensor = transformed(pose, (sensor[0], sensor[1], sensor[2]))
         for i in range(0, len(moving.points), stride):
             position = transformed(pose, row_of(moving.points, i))
             own = scaled(rotated(pose, row_of(moving.normals, i)), 1 / scale)
@@ -123,8 +102,8 @@ def _count(
             tally[WEIGHTED_BEYOND_BOUNDS] += beyond
             facing = 0.0  # the other sensor; negative if it saw the back
             if len(image.ranges):
-                own_facing = _cosine(own, add(own_sensor, position, -1.0))
-                facing = _cosine(own, add((image.sensor[0], image.sensor[1], image.sensor[2]), position, -1.0))
+                own_facing = cosine_to(ours.image, row_of(moving.points, i), row_of(moving.normals, i))
+                facing = cosine_to(image, position, own)
                 ahead, behind = clearance(image, position)
                 tally[IN_VIEW] += ahead > -1
                 tally[IN_FRONT] += ahead > 1

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from desc3d.geometry import NO_RANGE_IMAGE, Points, Refinement, coarse_surface, hidden_share, range_image
+from desc3d.geometry import Points, Refinement, coarse_surface
 from desc3d.interfaces import Problem
 from desc3d_plugins.verifiers.learned import contacts as kinds
+from desc3d_plugins.verifiers.learned.scan_evidence import scan_evidence
 
 # Whether each column speaks for a pose (1) or against it (-1), or only tells the circumstances (0).
 SIGNS = np.repeat([1, -1, 0, 1, -1, 0, 1, -1], [18, 12, 2, 14, 7, 6, 5, 5])
@@ -30,14 +31,9 @@ class Circumstances:
 
     @classmethod
     def of(cls, problem: Problem) -> "Circumstances":
-        scans, free_space = (problem.source, problem.target), problem.thorough
-        return cls(
-            free_space,
-            np.array([len(coarse_surface(scan).points) for scan in scans]),
-            np.array([(range_image(scan) if free_space else NO_RANGE_IMAGE).sensor for scan in scans]),
-            np.array([hidden_share(scan) if free_space else 0.0 for scan in scans]),
-            np.array([np.median(coarse_surface(scan).variation) for scan in scans]),
-        )
+        scans = [scan_evidence(scan, problem.thorough) for scan in (problem.source, problem.target)]
+        own = [(len(scan.surface.points), scan.image.sensor, scan.hidden, scan.roughness) for scan in scans]
+        return cls(problem.thorough, *map(np.array, zip(*own, strict=True)))
 
 
 def pose_features(given: Circumstances, refined: Refinement, counts: Points, support: Points) -> Points:

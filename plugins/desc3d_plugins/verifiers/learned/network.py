@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from desc3d.geometry import Indices, Points
+from desc3d.geometry import Indices, Mask, Points
 from desc3d.interfaces import TrainingSample
 
 # Several networks are fitted together and averaged, which evens out their luck.
@@ -47,38 +47,47 @@ class Network(nn.Module):
     def fit(
         self, samples: Sequence[TrainingSample], seed: int, batch: int = _SAMPLES_A_STEP, negative_weight: float = 1.0
     ) -> None:
-        """Maximise the probability of each sample's right candidates or, where it has none, of there being none.
-
-        A sample has (H, F) "features" for the candidates of one level, and (H,) "right". One with no right candidate
-        counts `negative_weight` times.
-        """
+        """By `listwise_loss`. A sample has (H, F) "features" for the candidates of one level, and (H,) "right"."""
         rng = torch.Generator().manual_seed(seed)
         features = torch.from_numpy(np.concatenate([each["features"] for each in samples])).float()
         statistics = torch.stack([features.amin(0), features.amax(0), features.mean(0), features.std(0, False) + 0.05])
         features = (features - statistics[2]) / statistics[3]
-        right = torch.from_numpy(np.concatenate([each["right"] for each in samples]))
-        owner = torch.arange(len(samples)).repeat_interleave(torch.tensor([len(each["right"]) for each in samples]))
-        hopeless = torch.tensor([not each["right"].any() for each in samples])
+        owner = _owners([each["right"] for each in samples])
         signs = torch.tensor([*self.signs, 0])[:, None]
         first = (0.1 * torch.randn(self.get_buffer("first").shape, generator=rng)).requires_grad_()
         last = torch.full(self.get_buffer("last").shape, 0.3, requires_grad=True)
-        adam, zeros = torch.optim.Adam([first, last]), torch.zeros(_NETWORKS, len(samples))
+        adam = torch.optim.Adam([first, last])
         for step in range(_STEPS):
             adam.param_groups[0]["lr"] = 0.05 * (1 - step / _STEPS)
             drawn = torch.rand(len(samples), generator=rng) < batch / len(samples)
             rows = drawn[owner]
             noisy = features[rows] + _NOISE * torch.randn(int(rows.sum()), len(self.signs), generator=rng)
-            odds = _forward(noisy, first, last).clamp(-_MOST_ODDS, _MOST_ODDS).exp()
-            total, wanted = (zeros.index_add(1, owner[rows], each)[:, drawn] for each in (odds, odds * right[rows]))
+            right = [samples[row]["right"] for row in np.flatnonzero(drawn)]
             adam.zero_grad()
-            losses = total.log1p() - (wanted + hopeless[drawn]).log()
-            (losses * torch.where(hopeless[drawn], negative_weight, 1.0)).mean().backward()
+            listwise_loss(_forward(noisy, first, last), right, negative_weight).backward()
             adam.step()
             with torch.no_grad():
                 first.masked_fill_(first * signs < 0, 0)
                 last.clamp_(min=0)
         for buffer, value in zip(self.buffers(), (statistics, first.detach(), last.detach()), strict=True):
             buffer.copy_(value)
+
+
+def listwise_loss(log_odds: Tensor, right: Sequence[Mask], negative_weight: float = 1.0) -> Tensor:
+    """The negative log probability of each list's right candidates or, where it has none, of there being none.
+
+    The (networks, N) log odds are those of all the lists' candidates in turn, and `right` has a mask for each list. A
+    list with no right candidate counts `negative_weight` times.
+    """
+    odds, zeros = log_odds.clamp(-_MOST_ODDS, _MOST_ODDS).exp(), torch.zeros(len(log_odds), len(right))
+    is_right, owner = torch.from_numpy(np.concatenate(right)), _owners(right)
+    total, wanted = (zeros.index_add(1, owner, each) for each in (odds, odds * is_right))
+    hopeless = wanted == 0
+    return ((total.log1p() - (wanted + hopeless).log()) * torch.where(hopeless, negative_weight, 1.0)).mean()
+
+
+def _owners(lists: Sequence[Mask]) -> Tensor:
+    return torch.from_numpy(np.repeat(np.arange(len(lists)), [len(each) for each in lists]))
 
 
 def _forward(standardised: Tensor, first: Tensor, last: Tensor) -> Tensor:

@@ -75,15 +75,17 @@ def unrelated(count):
         yield Case(f"rooms {number}", *(rooms[first + 20 * number].cloud(0) for first in (9, 19)), expect="declined")
 
 
-def disjoint(dataset):
-    """Tiles that lie apart. Those of one survey are cut alike, so their edges match."""
+def disjoint(dataset, share=1.0):
+    """Tiles that lie apart, one cut to this share. Those of one survey are cut alike, so their edges match."""
     scene = dataset[0]
     linked = {(pair.source, pair.target) for pair in scene.pairs}
     edges = np.array(list(linked)).T
     places = connected_components(coo_array((np.ones(len(linked)), edges), (max(scene.scans) + 1,) * 2))[1]
     for one, other in product(np.unique(edges[0]), np.unique(edges[1])):
         if places[one] != places[other] and (one + other) % 2:
-            clouds = (desc3d.Cloud(each - each.mean(0)) for each in (scene.cloud(n).points for n in (one, other)))
+            source, target = (each - each.mean(0) for each in (scene.cloud(n).points for n in (one, other)))
+            ranges = np.linalg.norm(source[:, :2], axis=1)
+            clouds = desc3d.Cloud(source[ranges <= np.quantile(ranges, share)]), desc3d.Cloud(target)
             yield Case(f"{scene.name} {one} {other}", *clouds, expect="declined")
 
 
@@ -140,9 +142,11 @@ def sets(data):
         "objects": partial(objects, data / "objects"),
         "cases": partial(reported, data / "cases"),
         "mirrored": lambda: altered(validation(0.3, 1.1, 5), [MIRROR], "mirrored"),
+        "mirrored-low": lambda: altered(validation(0, 0.3, 3), [MIRROR], "declined"),
         "scaled": lambda: altered(validation(0.3, 1.1, 3), scalings, "scale"),
         "unrelated": partial(unrelated, 200),
         "unrelated-forest": partial(disjoint, open_dataset(data / "airborne" / "als-forest")),
+        "unrelated-plots": partial(disjoint, open_dataset(data / "airborne" / "als-forest"), 0.1),
         "sites": partial(generated, "sites", 66),
         "parts": partial(generated, "parts", 63),
     }

@@ -35,6 +35,7 @@ from desc3d_plugins.datasets.simulated.sites import Sites
 from desc3d_plugins.datasets.simulated.worlds import Worlds
 from desc3d_plugins.poolers.maxmean import _MaxMean
 from desc3d_plugins.solvers import consensus
+from desc3d_plugins.verifiers import learned
 from desc3d_plugins.verifiers.learned import network
 from desc3d_plugins.verifiers.learned.features import SIGNS
 from desc3d_plugins.verifiers.learned.network import Network
@@ -212,6 +213,7 @@ def test_an_interrupted_fit_of_the_verifier_resumes_to_the_same_file(tmp_path, m
     monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
     monkeypatch.setattr(verifier_fit, "_CASES_A_FILE", 2)
     monkeypatch.setattr(network, "_STEPS", 5)
+    monkeypatch.setattr(learned, "_FEWEST_SAMPLES", 1)
     spec = {
         "stages": ["axis", "cylinder", {"circular": {"width": 8, "size": 8}}, "maxmean", "embedding"],
         "solver": {"cascade": {"steps": [{"voxel": 0.5}]}},
@@ -231,7 +233,7 @@ def test_an_interrupted_fit_of_the_verifier_resumes_to_the_same_file(tmp_path, m
     with pytest.raises(OSError, match="interrupted"):
         desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes")
     verifier = desc3d.train(spec, tmp_path / "resumed.safetensors", "shapes").verifier
-    assert verifier.fitted and verifier.verifies_instances
+    assert verifier.fitted and verifier.verifies_instances and verifier.pointnet.fitted
     assert sampled.count(0) == sampled.count(1) == 1 and not list(tmp_path.glob("*.run/*.safetensors"))
     assert (tmp_path / "resumed.safetensors").read_bytes() == (tmp_path / "unbroken.safetensors").read_bytes()
 
@@ -286,15 +288,16 @@ def test_features_of_the_first_release_name_their_preset(room):
 def test_fine_tuning_can_refit_the_verifier_of_pairs_and_keeps_those_that_read_no_descriptors(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "_FEWEST_VERIFIER_PAIRS", 1)
     monkeypatch.setattr(network, "_STEPS", 5)
+    monkeypatch.setattr(learned, "_FEWEST_SAMPLES", 1)
     settings = {"steps": 1, "batch": 8, "sources": 1, "solver_pairs": 2, "verifier_data": ["simulated"]}
     tuned = desc3d.train("default-0.1", tmp_path / "a.safetensors", fine_tune=True, refit_verifier=True, **settings)
     before, after = desc3d.compose("default-0.1").verifier, tuned.verifier
     assert torch.equal(before.instance.first, after.instance.first)
     assert torch.equal(before.geometric.first, after.geometric.first)
     assert after.fitted and not torch.equal(before.network.first, after.network.first)
-    after.network.first[:, -1, 0] += 100  # a refit that would believe anything
-    features = np.random.default_rng(0).normal(size=(5, len(SIGNS)))
-    np.testing.assert_allclose(after._capped(features), before.network.log_odds(features) + 3)
+    assert after.pointnet.fitted and not before.pointnet.fitted
+    again = desc3d.train(tuned, tmp_path / "b.safetensors", fine_tune=True, refit_verifier=True, seed=1, **settings)
+    assert torch.equal(again.verifier.pointnet.layer0, after.pointnet.layer0)
 
 
 def test_the_usual_settings_fit_a_verifier_and_a_shorter_run_says_that_it_did_not(desc):

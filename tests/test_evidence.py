@@ -5,7 +5,7 @@ import pytest
 from scipy.spatial import KDTree
 
 from desc3d.geometry import Cloud, Scan, coarse_surface, make_pose, move, pick_radius, random_rotation
-from desc3d.training.artefacts import ragged
+from desc3d.training.artefacts import corrupted
 from desc3d_plugins.verifiers.learned import contacts
 from desc3d_plugins.verifiers.learned.planes import dominant_planes
 
@@ -48,14 +48,14 @@ def test_a_ball_a_line_or_three_points_have_no_large_plane(points):
     assert dominant_planes(Scan(points, 1.0, 0)).bounds.max(initial=0) < 0.1
 
 
-def test_only_overlap_off_the_planes_is_detail():
+def test_only_overlap_off_the_planes_is_nonplanar():
     bare, furnished = np.vstack([FLOOR, WALL]), np.vstack([FLOOR, WALL, BALL])
     on_ball = len(coarse_surface(Scan(BALL, 1.0, 0)).points)
     gain = counted(furnished, furnished) - counted(bare, bare)
-    assert gain[contacts.DETAIL] == pytest.approx(on_ball, rel=0.3)
+    assert gain[contacts.NONPLANAR_INLIER] == pytest.approx(on_ball, rel=0.3)
     shifted = counted(np.vstack([bare, ball([6.8, 3, 1], 0.8)]), furnished) - counted(bare, bare)
-    assert shifted[contacts.DETAIL] < 0.3 * on_ball
-    assert shifted[contacts.UNLIKE_DETAIL] > 0.1 * on_ball > gain[contacts.UNLIKE_DETAIL]
+    assert shifted[contacts.NONPLANAR_INLIER] < 0.3 * on_ball
+    assert shifted[contacts.NONPLANAR_OUTLIER] > 0.1 * on_ball > gain[contacts.NONPLANAR_OUTLIER]
 
 
 def test_points_under_the_other_scans_floor_are_beyond_its_bounds():
@@ -71,10 +71,10 @@ def test_a_surface_that_was_seen_from_both_sides_is_counted_as_such():
     assert opposite[contacts.OPPOSITE_SIDES] == opposite[contacts.OVERLAP] > 0 == opposite[contacts.SAME_SIDE]
 
 
-def test_a_ragged_scan_keeps_its_pose_and_its_planes(room):
+def test_a_corrupted_scan_keeps_its_pose_and_its_planes(room):
     source, rng = Cloud(room[0]), np.random.default_rng(0)
     for _ in range(3):
-        changed = ragged(source, rng)
+        changed = corrupted(source, rng)
         gaps = KDTree(source.points).query(changed.points)[0] / pick_radius([source])
         assert 0.5 * len(source) < len(changed) < 1.2 * len(source)
         assert 0 < np.median(gaps) < 0.02 < np.quantile(gaps, 0.99)

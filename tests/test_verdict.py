@@ -9,6 +9,10 @@ import desc3d
 from conftest import write_ply
 from desc3d.datasets import open_dataset
 from desc3d.geometry import make_pose, move, pose_error, random_rotation
+from desc3d.interfaces import Status
+from desc3d.registration import diagnosis
+from desc3d.registration.estimate import Estimate
+from desc3d.registration.registrar import Registrar
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, Solids
 
 HERE = np.eye(4)
@@ -52,6 +56,17 @@ def shelves(seed, start, stop):
 def test_a_mirrored_scan_is_named(room, axes):
     result = desc3d.register(posed(room[0][:, axes])[0], room[1])
     assert not result.success and result.status == "mirrored" and "mirror" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("rigid", "mirrored", "status"), [(0.99, 0.99, "mirrored"), (0.99, 0.85, "aligned"), (0.85, 0.85, "uncertain")]
+)
+def test_only_a_sure_mirror_image_is_named_or_outweighs_a_sure_pose(monkeypatch, rigid, mirrored, status):
+    monkeypatch.setattr(diagnosis._Pair, "suspects", lambda pair: [(-1.0, 2)])
+    monkeypatch.setattr(diagnosis._Pair, "confirmed", lambda pair, factor, levels: (factor, mirrored))
+    estimate = Estimate(np.eye(4), rigid, Status.ALIGNED, "", None)
+    found = diagnosis.diagnosed(Registrar(desc3d.compose("default")), None, None, estimate, None)
+    assert found.status == status and ("mirror" in found.reason) == (found.confidence < 0.5) == (status != "aligned")
 
 
 def test_a_mirrored_scan_is_left_out_of_many(tour):

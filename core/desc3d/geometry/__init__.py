@@ -31,6 +31,7 @@ from desc3d.geometry.poses import (
     pose_error,
     poses_from_moments,
     random_rotation,
+    rotation_cosines,
     scale_of,
     surface_errors,
 )
@@ -136,6 +137,7 @@ __all__ = [
     "range_image",
     "representatives",
     "rotated",
+    "rotation_cosines",
     "row_of",
     "scale_of",
     "scaled",

@@ -76,9 +76,14 @@ def poses_from_moments(moments: Points) -> Points:
     return poses
 
 
+def rotation_cosines(poses: Points, other: Points) -> Points:
+    """(H,), of the angle between each of the (H, 4, 4) rigid poses and the other."""
+    return np.asarray((np.einsum("hij,ij->h", poses[:, :3, :3], other[:3, :3]) - 1) / 2)
+
+
 def pose_error(estimate: Points, truth: Points, at: Points) -> tuple[float, float]:
     """The angle between two poses in degrees, and how far apart they put the point `at`."""
-    cosine = (np.trace(estimate[:3, :3].T @ truth[:3, :3]) - 1) / 2
+    cosine = rotation_cosines(estimate[None], truth)[0]
     distance = np.linalg.norm(move(at, estimate) - move(at, truth))
     return float(np.degrees(np.arccos(np.clip(cosine, -1, 1)))), float(distance)
 

@@ -50,6 +50,8 @@ _DRIFT = 0.012
 _NEARLY_AS_WELL, _BETTER, _FAR_BETTER = 0.85, 1.04, 2.5
 # It fits more cleanly if the share of points that hover is this many times as large, less the second number.
 _CLEANER, _FEW_HOVER = 0.8, 0.002
+# Unless far more of it fits, it does so by chance if that share is more than doubled, plus this.
+_MANY_HOVER = 0.05
 # How near a point must be to the other surface to fit, in support radii.
 _FITS = 0.05
 _LEVELS = 2
@@ -75,13 +77,14 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
             continue
         if (found := pair.confirmed(factor, levels)) is None:
             continue
-        status, reason = Status.SCALE, _scale_reason(found[0]) if factor > 0 else ""
-        if factor == _MIRROR and found[1] >= registrar.enough:
+        if factor != _MIRROR:
+            status, reason = Status.SCALE, _scale_reason(found[0])
+        elif found[1] >= registrar.enough:
             status, reason = Status.MIRRORED, Status.MIRRORED.reason
-        elif factor == _MIRROR:  # few scans are mirrored, and chance gives many a likely mirror image
-            if estimate.confidence >= registrar.enough:
-                continue
+        elif estimate.confidence < registrar.enough:
             status, reason = Status.UNCERTAIN, _PERHAPS_MIRRORED
+        else:  # few scans are mirrored, and chance gives many a likely mirror image
+            continue
         confidence = min(estimate.confidence, 1 - found[1])
         return replace(estimate, confidence=confidence, status=status, reason=reason, alternatives=())
     return estimate
@@ -125,7 +128,7 @@ class _Pair:
             source=source.to_local(own[0] * self.source.to_cloud(self.given.source)),
             target=target.to_local(own[1] * self.target.to_cloud(self.given.target)),
         )
-        if self.estimate.confidence < SUCCESS and 0.5 < abs(factor) < 2:
+        if self.estimate.confidence < SUCCESS and _is_slight(factor):
             _, first = next(self.registrar.search(source, target, given, 1), (None, None))
             if first is None or first.confidence < _PROMISING:
                 return None
@@ -145,10 +148,12 @@ class _Pair:
         if (rigid := self.estimate.pose) is None:
             return True
         gain = _fit(source, target, pose) / (_fit(self.source, self.target, rigid) + 1e-9)
+        before, after = hovering_share(self.source, self.target, rigid), hovering_share(source, target, pose)
+        if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MANY_HOVER:
+            return False
         if factor != _MIRROR or self.estimate.confidence < SUCCESS:
             return gain > _BETTER
         # A room's corner is nearly its own mirror image, which may overlap more than the truth does, but less cleanly.
-        before, after = hovering_share(self.source, self.target, rigid), hovering_share(source, target, pose)
         return gain > _FAR_BETTER or (gain > _NEARLY_AS_WELL and after < _CLEANER * before - _FEW_HOVER)
 
     def _changed(self, factor: float) -> tuple[Scan, Scan, tuple[float, float]]:
@@ -165,12 +170,17 @@ class _Pair:
 
         if factor == _MIRROR:  # among many scans, one may be suspected in several pairs
             scans[side] = scans[side].derived(Status.MIRRORED, at_its_radius)
-        elif 0.5 < factor < 2:  # the other scan keeps its features
+        elif _is_slight(factor):  # the other scan keeps its features
             scans[side] = at_its_radius(scans[side])
         else:
             source, target = (changed(scan) if n == side else scan.cloud for n, scan in enumerate(scans))
             scans = downsample(pipeline, source, target)
         return scans[0], scans[1], own
+
+
+def _is_slight(factor: float) -> bool:
+    """Whether it leaves a scan at about its size, as a change of units does not."""
+    return 0.5 < abs(factor) < 2
 
 
 def _inliers(problem: Problem, matches: Matches, factor: float) -> int:

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from desc3d.geometry import Cloud, Points, inverse, make_pose, move, pick_radius, random_rotation
 from desc3d.interfaces import Dataset, Scene
-from desc3d.training.artefacts import drifted, ragged
+from desc3d.training.artefacts import corrupted, drifted
 from desc3d.training.examples import clouds_of, cropped, two_views
 
 # The shares of cases with no right pose: of other scenes, and of other parts of one scene. Mirrored and scaled scans
@@ -19,8 +19,8 @@ _NARROWED = 0.65, 0.2
 _OVERLAPS, _LEAST_KEPT, _CUTS = (0.08, 0.35), 0.4, 12
 # The share of scans with a side cut off anywhere, after which their free space is no longer all free.
 _CROPPED = 0.05
-# The share of scans that drift, and of cases whose sensor makes clutter ragged.
-_DRIFTED, _RAGGED = 0.3, 0.5
+# The share of scans that drift, and of cases that are corrupted.
+_DRIFTED, _CORRUPTED = 0.3, 0.5
 # The share of cases with only a few hundred points.
 _SPARSE, _FEWEST_POINTS = 0.05, 300
 
@@ -40,8 +40,8 @@ def make_case(dataset: Dataset, rng: np.random.Generator) -> tuple[Cloud, Cloud,
         wanted = rng.uniform(*_OVERLAPS)
         clouds[0] = _narrowed(clouds[0], clouds[1].moved(inverse(pose)), 1.5 * wanted, rng)
         clouds[1] = _narrowed(clouds[1], clouds[0].moved(pose), wanted, rng)
-    if rng.random() < _RAGGED:
-        clouds = [ragged(cloud, rng) for cloud in clouds]
+    if rng.random() < _CORRUPTED:
+        clouds = [corrupted(cloud, rng) for cloud in clouds]
     rotations, sparse = [], rng.random() < _SPARSE
     for side, cloud in enumerate(clouds):
         if rng.random() < _CROPPED and len(part := cropped(cloud, rng)) >= _FEWEST_POINTS:

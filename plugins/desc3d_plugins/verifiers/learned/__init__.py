@@ -18,6 +18,7 @@ from desc3d.geometry import (
     free_motions,
     hidden_share,
     pose_distances,
+    rotation_cosines,
 )
 from desc3d.interfaces import SAME_POSE, LearnedVerifier, Problem, Status, TrainingSample, Verification
 from desc3d_plugins.verifiers.learned.candidates import Candidates
@@ -43,6 +44,8 @@ _PASSES_THROUGH = "parts look alike, but the rest of one scan passes through the
 _CEILING = 0.45
 # A pose is an alternative with this share of the best one's probability, if that is at least the second number.
 _CLOSE_BEHIND, _WORTH_LISTING = 0.2, 0.03
+# The cosine of the angle within which another pose may be a near miss of the best one.
+_SAME_ROTATION = 0.85
 # From this probability that no candidate is right, the scans are said not to overlap.
 _SURELY_NONE = 0.7
 # What a prior adds to the log odds, since it leaves chance fewer poses to choose from. A guess does so without
@@ -55,10 +58,12 @@ _INSTANCES_A_STEP = 6000
 _NEGATIVE_WEIGHT = 2.0
 # The PointNet reads so many of the likeliest candidates, and is fitted on so many of each level's, if there are this
 # many levels. On fewer, it would learn them by heart.
-_READ, _SAMPLED, _FEWEST_SAMPLES = 24, 8, 3000
+_READ, _SAMPLED, _FEWEST_SAMPLES = 16, 8, 3000
+# The points of each scan that it reads: in its fit and at a quick level, and otherwise.
+_FEW_POINTS, _MANY_POINTS = 192, 576
 # Its share of the log odds falls to none between these ratios of the scans' areas. It doubts the right poses of real
 # models in clutter, which fit less closely than simulated ones.
-_POINTNET_SHARE, _UNEQUAL = 0.65, (4.0, 8.0)
+_POINTNET_SHARE, _UNEQUAL = 0.8, (4.0, 8.0)
 
 
 class Learned(LearnedVerifier):
@@ -133,7 +138,7 @@ class Learned(LearnedVerifier):
             merit = self.network.log_odds(measured.features[rows]) if self.network.fitted else support[rows]
             merit[np.where(right[rows], merit, -np.inf).argmax()] += 1e3 * right.any()  # the likeliest right one
             rows = rows[np.argsort(-merit, kind="stable")[:_SAMPLED]]
-            sample |= point_sample(measured.point_features(rows), right[rows])
+            sample |= point_sample(measured.point_features(rows, _FEW_POINTS), right[rows])
         return sample, Verification(problem, measured.refined, confidences, state=measured)
 
     def fit(self, samples: list[TrainingSample], seed: int) -> None:
@@ -172,7 +177,8 @@ class Learned(LearnedVerifier):
         if not (share and self.pointnet.fitted):
             return odds
         rows = np.argsort(-odds, kind="stable")[:_READ]
-        own = share * (self.pointnet.log_odds(candidates.point_features(rows)) - odds[rows])
+        count = _MANY_POINTS if candidates.problem.thorough else _FEW_POINTS
+        own = share * (self.pointnet.log_odds(candidates.point_features(rows, count)) - odds[rows])
         changes = np.full(len(odds), own.min())
         changes[rows] = own
         return odds + changes
@@ -200,6 +206,7 @@ def _verification(candidates: Candidates, odds: Points) -> Verification:
     best, none = int(odds.argmax()), 1 - probabilities.sum()
     points = coarse_surface(candidates.problem.source).points
     same = pose_distances(poses, poses[best], points) < 2 * SAME_POSE
+    same &= rotation_cosines(poses, poses[best]) > _SAME_ROTATION  # a tiny scan hardly moves when it is turned over
     confidence = min(probabilities[same].sum(), 1.0)
     probabilities[same], probabilities[best] = 0, confidence
     order = np.argsort(-probabilities, kind="stable")

@@ -57,9 +57,9 @@ class Candidates:
     def features(self) -> Points:
         return pose_features(Circumstances.of(self.problem), self.refined, self.contacts, self.support)
 
-    def point_features(self, rows: Indices) -> PointFeatures:
+    def point_features(self, rows: Indices, count: int) -> PointFeatures:
         problem = self.problem
-        return point_features(problem.source, problem.target, self.refined.poses[rows], problem.thorough)
+        return point_features(problem.source, problem.target, self.refined.poses[rows], problem.thorough, count)
 
     def extended(self, more: Refinement) -> "Candidates":
         """With further poses, of which only the geometry is measured."""

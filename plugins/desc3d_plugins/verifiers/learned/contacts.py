@@ -47,7 +47,7 @@ SAME_SIDE, OPPOSITE_SIDES = 32, 33
 FACING_IN_VIEW = 34  # it is in view, and not edge-on to the other scan's sensor
 FACING_IN_FRONT = 35
 # The overlap off the other scan's dominant planes: what agrees with its surface, agrees closely, and does not agree.
-DETAIL, CLOSE_DETAIL, UNLIKE_DETAIL = 36, 37, 38
+NONPLANAR_INLIER, CLOSE_NONPLANAR_INLIER, NONPLANAR_OUTLIER = 36, 37, 38
 EXTENDS_PLANE = 39  # it lies on one of those planes, away from the other surface
 BEYOND_BOUNDS = 40  # it lies beyond a plane that bounds the other scan
 WEIGHTED_BEYOND_BOUNDS = 41  # the same, weighted by that plane's share of its scan
@@ -143,8 +143,8 @@ def _count(
                 tally[SAME_SIDE] += facing > _GRAZING
                 tally[OPPOSITE_SIDES] += facing < -_GRAZING
                 if not on_plane:
-                    tally[DETAIL] += height < 0.32 * COARSE_VOXEL and parallel > 0.9
-                    tally[CLOSE_DETAIL] += height < 0.16 * COARSE_VOXEL and parallel > 0.97
-                    tally[UNLIKE_DETAIL] += height > 0.56 * COARSE_VOXEL or parallel < 0.75
+                    tally[NONPLANAR_INLIER] += height < 0.32 * COARSE_VOXEL and parallel > 0.9
+                    tally[CLOSE_NONPLANAR_INLIER] += height < 0.16 * COARSE_VOXEL and parallel > 0.97
+                    tally[NONPLANAR_OUTLIER] += height > 0.56 * COARSE_VOXEL or parallel < 0.75
         for kind in range(_KINDS):
             tally[kind] *= stride

@@ -124,7 +124,7 @@ def _structural(given: Circumstances, counts: Points) -> list[Points]:
         return np.asarray(np.log((both[:, kind] + 2) / whole + 0.003))
 
     overlapping, every = both[:, kinds.OVERLAP] + 5, both[:, kinds.ALL]
-    off_planes = both[:, kinds.DETAIL] + both[:, kinds.UNLIKE_DETAIL] + 10
+    off_planes = both[:, kinds.NONPLANAR_INLIER] + both[:, kinds.NONPLANAR_OUTLIER] + 10
     sided = both[:, kinds.SAME_SIDE] + both[:, kinds.OPPOSITE_SIDES] + 10
     by_sensors = [
         share(kinds.OPPOSITE_SIDES, sided),
@@ -132,10 +132,10 @@ def _structural(given: Circumstances, counts: Points) -> list[Points]:
         share(kinds.FACING_IN_FRONT, both[:, kinds.FACING_IN_VIEW] + 10),
     ]
     return [
-        np.log(both[:, kinds.DETAIL] + 3),
-        share(kinds.DETAIL, off_planes),
-        share(kinds.CLOSE_DETAIL, off_planes),
-        share(kinds.DETAIL, overlapping),
+        np.log(both[:, kinds.NONPLANAR_INLIER] + 3),
+        share(kinds.NONPLANAR_INLIER, off_planes),
+        share(kinds.CLOSE_NONPLANAR_INLIER, off_planes),
+        share(kinds.NONPLANAR_INLIER, overlapping),
         share(kinds.EXTENDS_PLANE, every),
         share(kinds.BEYOND_BOUNDS, every),
         share(kinds.WEIGHTED_BEYOND_BOUNDS, every),

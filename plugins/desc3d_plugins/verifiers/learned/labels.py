@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from desc3d.geometry import Mask, Points, Scan, coarse_surface, move
+from desc3d.geometry import Mask, Points, Scan, coarse_surface, move, rotation_cosines
 from desc3d.interfaces import SAME_POSE, TOLERANCE
 from desc3d_plugins.verifiers.learned.contacts import BEYOND_NOISE, LOOSE_INLIER, OVERLAP
 
@@ -19,7 +19,7 @@ def label(source: Scan, target: Scan, poses: Points, truths: Points) -> tuple[Ma
     for truth in truths:
         shared = points[target.tree.query(move(points, truth))[0] < TOLERANCE]
         squares = np.square((poses - truth)[:, :3] @ np.c_[shared, np.ones(len(shared))].T).sum((1, 2))
-        cosines = (np.einsum("hij,ij->h", poses[:, :3, :3], truth[:3, :3]) - 1) / 2
+        cosines = rotation_cosines(poses, truth)
         for row, (distance, degrees) in enumerate((_RIGHT, _NEAR)):
             labels[row] |= (squares < distance**2 * len(shared)) & (cosines > np.cos(np.radians(degrees)))
     return labels[0], labels[1]

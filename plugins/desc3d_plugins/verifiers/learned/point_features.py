@@ -28,8 +28,8 @@ from desc3d.geometry import (
 from desc3d_plugins.verifiers.learned.planes import meet_planes
 from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_to, scan_evidence
 
-# The sample is stratified: so many points that have a nearest neighbour in the other scan, and then so many without.
-PAIRED, UNPAIRED = 112, 80
+# The sample is stratified: this share of it has a nearest neighbour in the other scan, and comes first.
+_PAIRED = 7 / 12
 # At least the first number of points are searched, to estimate the strata's sizes, and at most the second.
 _FEWEST_PROBES, _MOST_PROBES = 500, 20_000
 
@@ -49,15 +49,17 @@ class PointFeatures(NamedTuple):
     weights: Floats
 
 
-def point_features(source: Scan, target: Scan, poses: Points, free_space: bool) -> PointFeatures:
-    """Without `free_space`, the channels that need a sensor's position are 0."""
-    shape, scans = (2, len(poses), PAIRED + UNPAIRED), [scan_evidence(scan, free_space) for scan in (source, target)]
+def point_features(source: Scan, target: Scan, poses: Points, free_space: bool, count: int) -> PointFeatures:
+    """Of `count` points of each scan. Without `free_space`, the channels that need a sensor's position are 0."""
+    shape, scans = (2, len(poses), count), [scan_evidence(scan, free_space) for scan in (source, target)]
     values, weights = np.zeros((*shape, CHANNELS), np.float32), np.zeros(shape, np.float32)
     for side, own in enumerate((poses, np.linalg.inv(poses))):
         moving, fixed = scans[side], scans[1 - side]
         rows = np.full(shape[1:], -1)
         launch(_describe, len(poses), moving, fixed, own, rows, values[side], weights[side], grain=4)
-        _write_leverage(values[side], moving.surface.points[rows], moving.surface.normals[rows[:, :PAIRED]])
+        _write_leverage(
+            values[side], moving.surface.points[rows], moving.surface.normals[rows[:, : _most_paired(count)]]
+        )
         hidden, roughness = np.sqrt([[moving.hidden, fixed.hidden], [moving.roughness, fixed.roughness]])
         values[side, ..., _SCANS:] = *(2 * hidden), *(5 * roughness), free_space
     return PointFeatures(values.swapaxes(0, 1), weights.swapaxes(0, 1))
@@ -68,16 +70,17 @@ def _write_leverage(values: Floats, points: Points, normals: Points) -> None:
 
     A wrong pose agrees on planes. It fails at the few points that constrain the motions which those leave free.
     """
-    is_paired = values[:, :PAIRED, HAS_PARTNER]
+    paired = normals.shape[1]
+    is_paired = values[:, :paired, HAS_PARTNER]
     shares = (is_paired / np.maximum(is_paired.sum(1, keepdims=True), 1))[:, None]
-    levers = points - shares @ points[:, :PAIRED]
+    levers = points - shares @ points[:, :paired]
     squares = np.einsum("hpi,hpi->hp", levers, levers)
-    extents = np.sqrt(shares @ squares[:, :PAIRED, None]) + 0.1
-    jacobians = np.concatenate([normals, np.cross(levers[:, :PAIRED] / extents, normals)], 2)
-    inliers = is_paired * np.exp(-np.square(np.square(values[:, :PAIRED, [HEIGHT, NORMAL_ANGLE]])).sum(2))
+    extents = np.sqrt(shares @ squares[:, :paired, None]) + 0.1
+    jacobians = np.concatenate([normals, np.cross(levers[:, :paired] / extents, normals)], 2)
+    inliers = is_paired * np.exp(-np.square(np.square(values[:, :paired, [HEIGHT, NORMAL_ANGLE]])).sum(2))
     hessians = (jacobians * (inliers / (inliers.sum(1, keepdims=True) + 1))[..., None]).mT @ jacobians
     leverages = np.einsum("hpi,hpi->hp", jacobians @ np.linalg.inv(hessians + _DAMPING * np.eye(6)), jacobians)
-    values[:, :PAIRED, LEVERAGE] = is_paired * np.log(leverages / 6 + 0.1)
+    values[:, :paired, LEVERAGE] = is_paired * np.log(leverages / 6 + 0.1)
     values[..., LEVERAGE + 1] = np.log(np.sqrt(squares) / extents[:, 0] + 0.2)
     values[..., LEVERAGE + 2] = np.log(extents[:, 0])
 
@@ -115,22 +118,28 @@ def _describe(
 
 
 @kernel
+def _most_paired(count: int) -> int:
+    return round(_PAIRED * count)
+
+
+@kernel
 def _stratified_sample(moving: Surface, fixed: Surface, pose: Points, rows: Indices, weights: Floats) -> Indices:
     """Fill in the sampled points' rows and weights, and return the rows of their nearest neighbours, or -1."""
     partners = np.full(len(rows), -1)
     count, paired, unpaired = len(moving.points), 0, 0
-    stride = golden_stride(count)
+    stride, most_paired = golden_stride(count), _most_paired(len(rows))
+    most_unpaired = len(rows) - most_paired
     for step in range(min(count, _MOST_PROBES)):
-        if paired >= PAIRED and unpaired >= UNPAIRED and step >= _FEWEST_PROBES:
+        if paired >= most_paired and unpaired >= most_unpaired and step >= _FEWEST_PROBES:
             break
         i = step * stride % count
         j = nearest(fixed, transformed(pose, row_of(moving.points, i)), fixed.radius)
-        if j >= 0 and paired < PAIRED:
+        if j >= 0 and paired < most_paired:
             rows[paired], partners[paired] = i, j
-        elif j < 0 and unpaired < UNPAIRED:
-            rows[PAIRED + unpaired] = i
+        elif j < 0 and unpaired < most_unpaired:
+            rows[most_paired + unpaired] = i
         paired, unpaired = paired + (j >= 0), unpaired + (j < 0)
-    for start, most, found in (0, PAIRED, paired), (PAIRED, UNPAIRED, unpaired):
+    for start, most, found in (0, most_paired, paired), (most_paired, most_unpaired, unpaired):
         for place in range(start, start + min(found, most)):
             weights[place] = found / min(found, most) * count / (paired + unpaired)
     return partners

@@ -62,7 +62,7 @@ class Network(nn.Module):
             drawn = torch.rand(len(samples), generator=rng) < batch / len(samples)
             rows = drawn[owner]
             noisy = features[rows] + _NOISE * torch.randn(int(rows.sum()), len(self.signs), generator=rng)
-            right = [samples[row]["right"] for row in np.flatnonzero(drawn)]
+            right = [samples[row]["right"] for row in np.flatnonzero(drawn).tolist()]
             adam.zero_grad()
             listwise_loss(_forward(noisy, first, last), right, negative_weight).backward()
             adam.step()

@@ -56,9 +56,10 @@ _FOR_SCALE = -2.0
 _INSTANCES_A_STEP = 6000
 # A wrong claim costs more than a doubt, so a pair with no right candidate counts this many times in the fit.
 _NEGATIVE_WEIGHT = 2.0
-# The PointNet reads so many of the likeliest candidates, and is fitted on so many of each level's, if there are this
-# many levels. On fewer, it would learn them by heart.
-_READ, _SAMPLED, _FEWEST_SAMPLES = 16, 8, 3000
+# The PointNet scores the top K candidates of a level: when it verifies, and in a training sample.
+_TOP_K, _TOP_K_IN_TRAINING = 16, 8
+# On fewer training samples, it would overfit.
+_FEWEST_SAMPLES = 3000
 # The points of each scan that it reads: in its fit and at a quick level, and otherwise.
 _FEW_POINTS, _MANY_POINTS = 192, 576
 # Its share of the log odds falls to none between these ratios of the scans' areas. It doubts the right poses of real
@@ -136,8 +137,9 @@ class Learned(LearnedVerifier):
         if told.any() and not self.pointnet.fitted:
             rows = np.flatnonzero(told)
             merit = self.network.log_odds(measured.features[rows]) if self.network.fitted else support[rows]
-            merit[np.where(right[rows], merit, -np.inf).argmax()] += 1e3 * right.any()  # the likeliest right one
-            rows = rows[np.argsort(-merit, kind="stable")[:_SAMPLED]]
+            if right.any():  # the likeliest right one is always sampled
+                merit[np.where(right[rows], merit, -np.inf).argmax()] = np.inf
+            rows = rows[np.argsort(-merit, kind="stable")[:_TOP_K_IN_TRAINING]]
             sample |= point_sample(measured.point_features(rows, _FEW_POINTS), right[rows])
         return sample, Verification(problem, measured.refined, confidences, state=measured)
 
@@ -176,7 +178,7 @@ class Learned(LearnedVerifier):
         share = np.interp(candidates.size_ratio, _UNEQUAL, [_POINTNET_SHARE, 0])
         if not (share and self.pointnet.fitted):
             return odds
-        rows = np.argsort(-odds, kind="stable")[:_READ]
+        rows = np.argsort(-odds, kind="stable")[:_TOP_K]
         count = _MANY_POINTS if candidates.problem.thorough else _FEW_POINTS
         own = share * (self.pointnet.log_odds(candidates.point_features(rows, count)) - odds[rows])
         changes = np.full(len(odds), own.min())

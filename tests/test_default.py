@@ -19,6 +19,7 @@ from desc3d.geometry import (
     make_pose,
     move,
     pose_error,
+    poses_from_moments,
     random_rotation,
     range_image,
     sorted_cells,
@@ -347,3 +348,24 @@ def test_scans_that_do_not_overlap_get_no_poses(tmp_path, room):
 def test_another_solver_keeps_the_descriptors():
     assert desc3d.compose("default+ransac").checked().fingerprint() == desc3d.compose("default").fingerprint()
     assert desc3d.compose("equivariant+cascade").checked().fingerprint() == desc3d.compose("equivariant").fingerprint()
+
+
+def test_halo_cells_find_the_nearest_point_as_a_tree_does():
+    rng = np.random.default_rng(0)
+    scan = Scan(np.vstack([rng.normal(size=(20_000, 3)) * [1, 1, 0.3], [[1e12, 0, -1e12]]]), 1.0, 0)
+    surface, places = coarse_surface(scan), rng.normal(size=(2000, 3)) * [2, 2, 0.6]
+    assert len(surface.halos.rows)
+    for radius in 0.1, surface.radius:
+        distances = KDTree(surface.points).query(places, distance_upper_bound=radius)[0]
+        rows = np.array([nearest(surface, tuple(place), radius) for place in places])
+        found = np.where(rows < 0, np.inf, np.linalg.norm(surface.points[rows] - places, axis=1))
+        assert 0.2 < (rows < 0).mean() < 0.8 and found == pytest.approx(distances, rel=2e-4)
+
+
+@pytest.mark.parametrize("spread", [(1, 1, 1), (1, 1, 0), (1, 1e-4, 0), (1, 0, 0), (0, 0, 0), (1, 0.5, -0.2)])
+def test_poses_from_moments_are_the_best_rotations_even_for_planes_lines_and_mirror_images(spread):
+    rng = np.random.default_rng(0)
+    moments = np.array([make_pose(random_rotation(rng) * spread @ random_rotation(rng)) for _ in range(50)])
+    rotations = poses_from_moments(moments)[:, :3, :3]
+    assert np.allclose(rotations @ rotations.mT, np.eye(3), atol=1e-12) and np.allclose(np.linalg.det(rotations), 1)
+    assert np.einsum("hij,hij->h", rotations, moments[:, :3, :3]) == pytest.approx(sum(spread), abs=1e-12)

@@ -19,7 +19,7 @@ from desc3d.registration import extraction, listing
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.multiway import register as joining
 from desc3d.registration.multiway.evidence import Evidence
-from desc3d.registration.multiway.folds import tears
+from desc3d.registration.multiway.folds import discontinuities
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.pairs import Pairs
 from desc3d.registration.multiway.pose_graph import Edge, optimised, residuals
@@ -200,14 +200,14 @@ def test_a_lone_sure_link_is_refused_if_it_drives_a_scan_through_the_others(grap
         assert len(groups.by_size()) == count
 
 
-def test_a_fold_shows_where_it_tears_the_order_of_capture(graph):
+def test_a_fold_shows_where_it_discontinuities_the_order_of_capture(graph):
     scans, _, edge = graph
     sure, weak = dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999), replace(edge(3, 2), overlap=0.8)
     for joint, own, expected in (edge(3, 0, turn=(0, 2.5, 0)), weak, {3}), (edge(3, 1), weak, set()):
         groups = Groups(scans)
         groups.join(sure)
         groups.poses, groups.labels[:] = groups.under(joint), 0
-        assert tears(groups, sure | {own: 0.45}) == expected
+        assert discontinuities(groups, sure | {own: 0.45}) == expected
 
 
 def test_a_weak_link_is_followed_up_by_the_pairs_that_it_would_make_overlap(graph):

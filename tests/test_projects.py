@@ -151,8 +151,8 @@ def test_an_interrupted_run_resumes(strips, aligned, monkeypatch, tmp_path_facto
 def test_an_edge_that_fits_less_cleanly_than_the_projects_own_loses_its_support():
     scans = [Scan(terrain(n, 5000), 0.4, 1 / 15) for n in range(2)]
     edge = replace(Edge.measured(scans, 1, 0, scans[1].pose_between_scans(scans[0], np.eye(4))), curved_overlap=0)
-    chain = [replace(edge, source=n + 1, target=n, hovering=(10, 1000)) for n in range(5)]
-    alike, noisy = (replace(edge, source=4, target=0, hovering=(count, 1000)) for count in (150, 20))
+    chain = [replace(edge, source=n + 1, target=n, ghosting=(10, 1000)) for n in range(5)]
+    alike, noisy = (replace(edge, source=4, target=0, ghosting=(count, 1000)) for count in (150, 20))
     evidence = Evidence(dict.fromkeys([*chain, alike, noisy], 0.995), 0.8)
     assert evidence.support([alike]) < 0.1 * evidence.support([noisy]) == 0.1 * evidence.support(chain[:1])
 

@@ -146,6 +146,12 @@ def test_nor_when_such_clouds_are_sparse_or_noisy(kind, count, noise):
     assert not desc3d.register(source, turned(target)[0]).success
 
 
+@pytest.mark.parametrize("first", [10, 14, 16])
+def test_nor_is_a_sparse_box_whose_few_keypoints_match_in_one_pose_only(first):
+    source, target = (np.random.default_rng(n).normal(hopeless("box", n)[:300], 0.005) for n in (first, first + 1))
+    assert not desc3d.register(source, turned(target)[0]).success
+
+
 @pytest.mark.parametrize("kind", ["plane", "corridor", "box", "cube", "star"])
 def test_nor_between_two_copies_of_a_symmetric_cloud(kind):
     assert not desc3d.register(hopeless(kind, 0), turned(hopeless(kind, 0))[0]).success

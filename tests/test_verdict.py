@@ -142,3 +142,22 @@ def test_the_user_may_accept_the_best_guess_or_an_alternative(desc, tmp_path):
 def test_there_is_nothing_to_accept_without_a_pose():
     with pytest.raises(desc3d.InputError, match="no pose to accept"):
         desc3d.register(np.eye(3), np.eye(3)).accepted()
+
+
+def test_an_easy_pair_ends_at_the_first_try_and_a_doubtful_one_as_without_it(room):
+    plain = desc3d.compose("default")
+    plain.solver.config = plain.solver.config.model_copy(update={"first_try": None})
+    sparse, usual = (desc3d.register(*room[:2], model) for model in ("default", plain))
+    assert sparse.success and usual.success and sparse.matches < 0.7 * usual.matches
+    assert is_near(sparse, usual.transform, room[0], 0.005)
+    strangers = room[0], plate(0, boss=True) * 3
+    with_try, without = (desc3d.register(*strangers, model) for model in ("default", plain))
+    assert not with_try.success and np.array_equal(with_try.transform, without.transform)
+
+
+def test_a_chance_suspicion_of_a_mirror_image_costs_no_second_registration(room, monkeypatch):
+    confirmed = []
+    monkeypatch.setattr(diagnosis, "_INLIERS_BESIDE", 0)
+    monkeypatch.setattr(diagnosis, "_FEWEST_INLIERS", 0)
+    monkeypatch.setattr(diagnosis._Pair, "confirmed", lambda _, factor, levels: confirmed.append(factor))
+    assert desc3d.register(*room[:2]).success and not confirmed

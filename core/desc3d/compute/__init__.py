@@ -1,7 +1,7 @@
 """How work reaches the hardware: devices, compiled kernels, matrix products and process groups."""
 
 from desc3d.compute.arrays import Array, Resident, Scratch, empty, on_host, zeros
-from desc3d.compute.compiling import inlined, kernel
+from desc3d.compute.compiling import allocation_free, inlined, kernel
 from desc3d.compute.hardware import AUTO, has_bfloat16, kernel_device, pick_device
 from desc3d.compute.kernels import launch
 from desc3d.compute.process_group import ProcessGroup
@@ -29,6 +29,7 @@ __all__ = [
     "Resident",
     "Scratch",
     "accumulate",
+    "allocation_free",
     "argmin",
     "count_lanes",
     "empty",

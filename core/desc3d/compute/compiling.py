@@ -19,7 +19,19 @@ _OPTIONS: Any = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with numba, cached on disk and free of the GIL."""
-    compiled: Any = numba.njit(**_OPTIONS)(function)
+    return _compiled(function)
+
+
+def allocation_free[Function: Callable[..., Any]](function: Function) -> Function:
+    """A `kernel` that makes and returns no array, and so need not count references to arrays.
+
+    Those counts are atomic. In a loop with branches numba cannot drop them, and threads then contend for them.
+    """
+    return _compiled(function, _nrt=False, forceinline=True)
+
+
+def _compiled[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
+    compiled: Any = numba.njit(**_OPTIONS, **options)(function)
     if compiled is function:  # under NUMBA_DISABLE_JIT; hashes overflow on purpose
         compiled = np.errstate(all="ignore")(function)
         compiled.py_func = function

@@ -237,7 +237,7 @@ class _WithStoredFeatures(Registrar):
 
     def __init__(self, pipeline: Pipeline, features: FeaturePair, seed: int) -> None:
         super().__init__(pipeline, seed=seed)
-        self.features = features
+        self.features, self.solver_chooses_keypoints = features, False
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> list[None]:
         return [None]

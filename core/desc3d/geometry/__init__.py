@@ -20,7 +20,7 @@ from desc3d.geometry.model_views import count_in_view, is_supported
 from desc3d.geometry.motions import Motions
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.oriented import SceneSurface, background_of, diameter_of, model_surface, scene_surface
-from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, hovers, is_above, overlap_of
+from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, is_above, is_ghost, overlap_of
 from desc3d.geometry.poses import (
     distinct_poses,
     fit_pose,
@@ -114,9 +114,9 @@ __all__ = [
     "golden_stride",
     "has_attribute",
     "hidden_share",
-    "hovers",
     "inverse",
     "is_above",
+    "is_ghost",
     "is_supported",
     "locate_sensor",
     "make_pose",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import allocation_free, kernel, launch
 from desc3d.geometry.arrays import Floats, Points
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface
@@ -45,7 +45,7 @@ def hidden_share(scan: Scan) -> float:
     return scan.derived(hidden_share, measure)
 
 
-@kernel
+@allocation_free
 def _hidden_share(points: Points, image: RangeImage) -> float:
     hidden, rows = 0, range(0, len(points), len(points) // _HIDDEN_PROBES + 1)
     for row in rows:
@@ -76,7 +76,7 @@ def count_violations(source: Scan, target: Scan, poses: Points) -> Points:
     return counts
 
 
-@kernel
+@allocation_free
 def _count_violations(first: int, last: int, points: Points, image: RangeImage, poses: Points, counts: Points) -> None:
     for h in range(first, last):
         pose = poses[h]
@@ -101,7 +101,7 @@ def _render(scan: Scan) -> RangeImage:
     return image
 
 
-@kernel
+@allocation_free
 def clearance(image: RangeImage, position: Vector) -> tuple[float, float]:
     """How many margins a position lies before all that the sensor saw there, and behind it all. NaN if it saw none."""
     ray = add(position, (image.sensor[0], image.sensor[1], image.sensor[2]), -1.0)

@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import Scratch, allocation_free, kernel, launch
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import coarse_surface, curvature_weighted
@@ -23,6 +22,13 @@ _WIDE_VOXEL, _WIDE_RADIUS = 0.35, 0.9
 # Oriented normals are paired only if their cosine is at least this.
 _COMPATIBLE = 0.6
 _NO_NORMALS = np.empty((0, 3))
+
+
+class _Settings(NamedTuple):
+    iterations: int
+    least_step: float
+    damping: float
+    least_residual: float
 
 
 @dataclass(frozen=True)
@@ -98,27 +104,10 @@ def point_to_plane_icp(
     own are oriented too, only those that face the same way are paired.
     """
     poses, count = np.array(poses, np.float64, order="C"), len(poses)
-    rows, frames = np.full((count, sample), -1, np.int64), np.zeros((count, 4))
-    launch(_near_rows, count, points, normals, surface, poses, rows, frames, grain=2)
-    residuals, hessians = np.full(count, surface.radius / 2 / _KERNEL_WIDTH), np.zeros((count, 6, 6))
-    moving, size = np.arange(count), 7 if scaling else 6
-    for _ in range(iterations):
-        sums = np.zeros((len(moving), size + 1, size + 1))
-        state = poses, rows, frames, residuals, sums
-        launch(_normal_equations, len(moving), moving, points, normals, surface, *state, grain=2)
-        hessians[moving], before = sums[:, :6, :6], residuals[moving]
-        residuals[moving] = np.clip(np.sqrt(sums[:, size, size]), np.maximum(before / 3, least_residual), before)
-        if math.isinf(damping):
-            continue
-        steps = np.linalg.solve(sums[:, :size, :size] + damping * np.eye(size), sums[:, :size, size:])[..., 0]
-        centres, change = frames[moving, :3], np.tile(np.eye(4), (len(moving), 1, 1))
-        change[:, :3, :3] = Rotation.from_rotvec(steps[:, :3] / frames[moving, 3:]).as_matrix()
-        if scaling:
-            change[:, :3, :3] *= np.exp(steps[:, 6] / frames[moving, 3])[:, None, None]
-        change[:, :3, 3] = centres + steps[:, 3:6] - np.einsum("hij,hj->hi", change[:, :3, :3], centres)
-        poses[moving] = change @ poses[moving]
-        if not len(moving := moving[np.linalg.norm(steps, axis=1) > least_step]):
-            break
+    residuals, hessians, size = np.empty(count), np.empty((count, 6, 6)), 7 if scaling else 6
+    settings = _Settings(iterations, float(least_step), float(damping), float(least_residual))
+    scratch = Scratch((sample,), np.int64), Scratch((8, sample), np.float64), Scratch((size + 1, size + 1), np.float64)
+    launch(_refine, count, points, normals, surface, settings, poses, residuals, hessians, *scratch, grain=2)
     return Refinement(poses, residuals, hessians)
 
 
@@ -136,84 +125,137 @@ def _agree(pose: Points, own: Vector, other: Vector) -> bool:
     return dot(rotated(pose, own), other) > _COMPATIBLE
 
 
-@kernel
-def _near_rows(
+@allocation_free
+def _refine(
     first: int,
     last: int,
     points: Points,
     normals: Points,
     surface: Surface,
+    settings: _Settings,
     poses: Points,
+    residuals: Points,
+    hessians: Points,
     rows: Indices,
-    frames: Points,
+    terms: Points,
+    sums: Points,
 ) -> None:
-    """For each pose, points that land near the surface, and their centroid and extent there.
+    for h in range(first, last):
+        pose, residual = poses[h], surface.radius / 2 / _KERNEL_WIDTH
+        found, centre, extent = _near_rows(points, normals, surface, pose, rows)
+        for _ in range(settings.iterations):
+            used, weight = _linearise(
+                points, normals, surface, pose, rows[:found], centre, extent, residual, terms, len(sums)
+            )
+            _mean_products(terms, used, weight, sums)
+            for a in range(6):
+                for b in range(6):
+                    hessians[h, a, b] = sums[a, b]
+            residual = min(max(math.sqrt(sums[-1, -1]), residual / 3, settings.least_residual), residual)
+            if math.isinf(settings.damping):
+                continue
+            length = _solve(sums, settings.damping)
+            _step(pose, sums[:-1, -1], centre, extent)
+            if length <= settings.least_step:
+                break
+        residuals[h] = residual
+
+
+@allocation_free
+def _near_rows(
+    points: Points, normals: Points, surface: Surface, pose: Points, rows: Indices
+) -> tuple[int, Vector, float]:
+    """Fill in points that land near the surface, and return their count, and their centroid and extent there.
 
     About that centroid and in units of that extent, rotation and translation are comparable.
     """
-    count, golden = len(points), golden_stride(len(points))
-    for h in range(first, last):
-        pose, found, sums, squares = poses[h], 0, (0.0, 0.0, 0.0), 0.0
-        for step in range(count):
-            i = step * golden % count
-            position = transformed(pose, row_of(points, i))
-            partner = nearest(surface, position, surface.radius)
-            if partner >= 0 and len(normals):
-                partner = partner if _agree(pose, row_of(normals, i), row_of(surface.normals, partner)) else -1
-            if partner >= 0:
-                rows[h, found], sums, squares = i, add(sums, position, 1.0), squares + dot(position, position)
-                found += 1
-                if found == rows.shape[1]:
-                    break
-        centre = scaled(sums, 1 / max(found, 1))
-        frames[h, 0], frames[h, 1], frames[h, 2] = centre
-        frames[h, 3] = math.sqrt(max(squares / max(found, 1) - dot(centre, centre), surface.radius**2))
+    golden, found, sums, squares = golden_stride(len(points)), 0, (0.0, 0.0, 0.0), 0.0
+    for step in range(len(points)):
+        i = step * golden % len(points)
+        position = transformed(pose, row_of(points, i))
+        partner = nearest(surface, position, surface.radius)
+        if partner >= 0 and (not len(normals) or _agree(pose, row_of(normals, i), row_of(surface.normals, partner))):
+            rows[found], sums, squares = i, add(sums, position, 1.0), squares + dot(position, position)
+            found += 1
+            if found == len(rows):
+                break
+    centre = scaled(sums, 1 / max(found, 1))
+    return found, centre, math.sqrt(max(squares / max(found, 1) - dot(centre, centre), surface.radius**2))
 
 
-@kernel
-def _normal_equations(
-    first: int,
-    last: int,
-    moving: Indices,
+@allocation_free
+def _linearise(
     points: Points,
     normals: Points,
     surface: Surface,
-    poses: Points,
+    pose: Points,
     rows: Indices,
-    frames: Points,
-    residuals: Points,
-    sums: Points,
-) -> None:
-    """The weighted mean of v v^T, where v is a point's Jacobian, of 6 or with scale 7, followed by its residual."""
-    size, terms = sums.shape[1], np.empty((8, rows.shape[1]))
-    for k in range(first, last):
-        h = moving[k]
-        pose, centre, extent, used, total = poses[h], row_of(frames, h), frames[h, 3], 0, 0.0
-        for i in rows[h]:
-            if i < 0:
-                break
-            position = transformed(pose, row_of(points, i))
-            partner = nearest(surface, position, surface.radius)
-            if partner < 0:
-                continue
-            if surface.variation[partner] < 0:
-                fit_normal(surface, partner)
-            normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), position, -1.0)
-            if len(normals) and not _agree(pose, row_of(normals, i), normal):
-                continue
-            residual = dot(offset, normal)
-            # Beyond a scan's rim the partner lies to one side, and its plane says little.
-            root = (1 - dot(offset, offset) / surface.radius**2) / (
-                1 + (residual / (_KERNEL_WIDTH * residuals[h])) ** 2
-            )
-            lever = scaled(cross(add(position, centre, -1.0), normal), root / extent)
-            terms[0, used], terms[1, used], terms[2, used] = lever
-            terms[3, used], terms[4, used], terms[5, used] = scaled(normal, root)
-            terms[6, used] = dot(add(position, centre, -1.0), normal) * root / extent
-            terms[size - 1, used], total, used = root * residual, total + root * root * dot(normal, normal), used + 1
-        for a in range(size if used >= 6 and total > 0 else 0):
-            for b in range(a + 1):
-                product = 0.0
-                for i in range(np.uint64(used)):
-                    product += terms[a, i] * terms[b, i]
-                sums[k, a, b] = sums[k, b, a] = product / total
+    centre: Vector,
+    extent: float,
+    typical: float,
+    terms: Points,
+    size: int,
+) -> tuple[int, float]:
+    """A column of `size` terms for each paired point: its weighted Jacobian and residual. Their count and weight."""
+    used, total = 0, 0.0
+    for i in rows:
+        position = transformed(pose, row_of(points, i))
+        partner = nearest(surface, position, surface.radius)
+        if partner < 0:
+            continue
+        if surface.variation[partner] < 0:
+            fit_normal(surface, partner)
+        normal, offset = row_of(surface.normals, partner), add(row_of(surface.points, partner), position, -1.0)
+        if len(normals) and not _agree(pose, row_of(normals, i), normal):
+            continue
+        residual = dot(offset, normal)
+        # Beyond a scan's rim the partner lies to one side, and its plane says little.
+        root = (1 - dot(offset, offset) / surface.radius**2) / (1 + (residual / (_KERNEL_WIDTH * typical)) ** 2)
+        lever = scaled(add(position, centre, -1.0), root / extent)
+        terms[0, used], terms[1, used], terms[2, used] = cross(lever, normal)
+        terms[3, used], terms[4, used], terms[5, used] = scaled(normal, root)
+        terms[6, used] = dot(lever, normal)  # for the scale, or else overwritten
+        terms[size - 1, used], total, used = root * residual, total + root * root * dot(normal, normal), used + 1
+    return used, total
+
+
+@allocation_free
+def _mean_products(terms: Points, used: int, weight: float, sums: Points) -> None:
+    """The normal equations, with the right-hand side as their last column. 0 for too few points."""
+    for a in range(len(sums)):
+        for b in range(a + 1):
+            product = 0.0
+            for i in range(np.uint64(used)):
+                product += terms[a, i] * terms[b, i]
+            sums[a, b] = sums[b, a] = product / weight if used >= 6 and weight > 0 else 0.0
+
+
+@allocation_free
+def _solve(sums: Points, damping: float) -> float:
+    """Gauss-Jordan elimination, which leaves the damped step in the last column. Returns its length."""
+    size, square = len(sums) - 1, 0.0
+    for a in range(size):
+        sums[a, a] += damping
+    for pivot in range(size):
+        for a in range(size):
+            factor = 0.0 if a == pivot else sums[a, pivot] / sums[pivot, pivot]
+            for b in range(pivot, size + 1):
+                sums[a, b] -= factor * sums[pivot, b]
+    for a in range(size):
+        sums[a, size] /= sums[a, a]
+        square += sums[a, size] ** 2
+    return math.sqrt(square)
+
+
+@allocation_free
+def _step(pose: Points, step: Points, centre: Vector, extent: float) -> None:
+    """Rotate and perhaps scale the pose about the centre, by Rodrigues' formula, and then translate it."""
+    turn = scaled((step[0], step[1], step[2]), 1 / extent)
+    angle, factor = math.sqrt(dot(turn, turn)) + 1e-30, math.exp(step[6] / extent) if len(step) > 6 else 1.0
+    axis, sine, versine = scaled(turn, 1 / angle), math.sin(angle), 1 - math.cos(angle)
+    for column in range(4):
+        own = add((pose[0, column], pose[1, column], pose[2, column]), centre, -pose[3, column])
+        across = cross(axis, own)
+        own = scaled(add(add(own, across, sine), cross(axis, across), versine), factor)
+        origin = add(centre, (step[3], step[4], step[5]), 1.0)
+        pose[0, column], pose[1, column], pose[2, column] = add(own, origin, pose[3, column])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import allocation_free, kernel, launch
 from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.depth_image import Axes, axes_along, seen_towards
 from desc3d.geometry.icp import golden_stride
@@ -25,7 +25,7 @@ class ViewCounts(NamedTuple):
     in_view: Points
     supported: Points  # the scene's surface is there, and faces the same way
     tight: Points  # and very much so
-    hovering: Points  # it runs alongside, a little further off
+    ghosting: Points  # it runs alongside, a little further off
     background: Points  # supported, by a plane that is wider than the model
     missing: Points  # the sensor had no return there
     occluded: Points
@@ -48,7 +48,7 @@ class ViewCounts(NamedTuple):
     scatter: Points  # (H, 3, 3), of the supported area's normals
 
 
-IN_VIEW, SUPPORTED, TIGHT, HOVERING, BACKGROUND, MISSING, OCCLUDED, FAR_OCCLUDED, BURIED, VIOLATING = range(10)
+IN_VIEW, SUPPORTED, TIGHT, GHOSTING, BACKGROUND, MISSING, OCCLUDED, FAR_OCCLUDED, BURIED, VIOLATING = range(10)
 DEEPLY_VIOLATING, SQUARES, MISALIGNMENT, VARIATION, CONTOUR, STEP_DOWN, CREASE, CONTINUING, STEP_UP = range(10, 19)
 UNSEEN, SURROUNDED, NORMALS, _KINDS = 19, 20, 21, 27
 
@@ -158,7 +158,7 @@ def _render(
                         depths[y, x], owners[y, x] = length, i
 
 
-@kernel
+@allocation_free
 def _count_point(
     scene: SceneSurface,
     position: Vector,
@@ -186,7 +186,7 @@ def _count_point(
             for place, product in enumerate((x * x, x * y, x * z, y * y, y * z, z * z)):
                 tally[NORMALS + place] += area * product
             return
-        tally[HOVERING] += area * (cosine > 0.6) * (dot(offset, offset) - height**2 < _V**2)
+        tally[GHOSTING] += area * (cosine > 0.6) * (dot(offset, offset) - height**2 < _V**2)
     if scene.image.rows.size:
         seen = seen_towards(scene.image, position)
         beyond = (_range_of(scene, seen) - length) / _V if seen >= 0 else math.nan

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from desc3d.compute import kernel
+from desc3d.compute import allocation_free, kernel
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.motions import Motions
 from desc3d.geometry.poses import inverse, move
@@ -51,17 +51,17 @@ def count_overlapping(source: Scan, target: Scan, pose: Points) -> int:
     return len(_overlapping(coarse_surface(source), coarse_surface(target), pose))
 
 
-def hovering_share(source: Scan, target: Scan, pose: Points) -> float:
-    """For each point that overlaps the other scan, how many hover beside it, as they do where a fit is false."""
-    hovering, overlapping = count_hovering(source, target, pose)
-    return hovering / (overlapping + 1)
+def ghosting_share(source: Scan, target: Scan, pose: Points) -> float:
+    """For each point that overlaps the other scan, how many are ghost points: near its surface yet off it."""
+    ghosting, overlapping = count_ghosting(source, target, pose)
+    return ghosting / (overlapping + 1)
 
 
-def count_hovering(source: Scan, target: Scan, pose: Points) -> tuple[int, int]:
-    """Of both coarse surfaces, the points that hover beside the other, and those that overlap it."""
+def count_ghosting(source: Scan, target: Scan, pose: Points) -> tuple[int, int]:
+    """Of both coarse surfaces, the ghost points, and those that overlap the other."""
     ours, theirs = coarse_surface(source), coarse_surface(target)
-    hovering, overlapping = np.add(_hovering(ours, theirs, pose), _hovering(theirs, ours, inverse(pose)))
-    return int(hovering), int(overlapping)
+    ghosting, overlapping = np.add(_ghosting(ours, theirs, pose), _ghosting(theirs, ours, inverse(pose)))
+    return int(ghosting), int(overlapping)
 
 
 def information_matrix(levers: Points, own: Points, other: Points) -> Points:
@@ -145,39 +145,46 @@ def is_above(height: float, squared_distance: float) -> bool:
 
 
 @kernel
-def hovers(height: float, squared_distance: float) -> bool:
+def is_ghost(height: float, squared_distance: float) -> bool:
     return height > 0.7 * COARSE_VOXEL and is_above(height, squared_distance)
 
 
-@kernel
-def _hovering(ours: Surface, theirs: Surface, pose: Points) -> tuple[int, int]:
-    hovering, overlapping = 0, 0
+@allocation_free
+def _ghosting(ours: Surface, theirs: Surface, pose: Points) -> tuple[int, int]:
+    ghosting, overlapping = 0, 0
     for row in range(len(ours.points)):
         position = transformed(pose, row_of(ours.points, row))
         partner = nearest(theirs, position, theirs.radius)
         if partner >= 0:
             offset = add(position, row_of(theirs.points, partner), -1.0)
-            hovering += hovers(abs(dot(offset, row_of(theirs.normals, partner))), dot(offset, offset))
+            ghosting += is_ghost(abs(dot(offset, row_of(theirs.normals, partner))), dot(offset, offset))
             overlapping += dot(offset, offset) < COARSE_VOXEL**2
-    return hovering, overlapping
+    return ghosting, overlapping
 
 
-@kernel
 def _overlapping(ours: Surface, theirs: Surface, pose: Points) -> Indices:
-    pairs, count = np.empty((len(ours.points), 2), np.int64), 0
+    pairs = np.empty((len(ours.points), 2), np.int64)
+    return pairs[: _write_pairs(ours, theirs, pose, pairs)]
+
+
+@allocation_free
+def _write_pairs(ours: Surface, theirs: Surface, pose: Points, pairs: Indices) -> int:
+    count = 0
     for row in range(0, len(ours.points), min(len(ours.points), len(theirs.points)) // _PROBES + 1):
-        pairs[count, 0], pairs[count, 1] = (
-            row,
-            nearest(theirs, transformed(pose, row_of(ours.points, row)), COARSE_VOXEL),
-        )
-        count += pairs[count, 1] >= 0
-    return pairs[:count]
+        partner = nearest(theirs, transformed(pose, row_of(ours.points, row)), COARSE_VOXEL)
+        pairs[count, 0], pairs[count, 1] = row, partner
+        count += partner >= 0
+    return count
 
 
-@kernel
 def surface_gaps(points: Points, surface: Surface, pose: Points, radius: float) -> Points:
     """(N,): how far the pose puts each point off a surface, or NaN if it has no point within the radius."""
-    gaps = np.full(len(points), np.nan)
+    _write_gaps(points, surface, pose, radius, gaps := np.full(len(points), np.nan))
+    return gaps
+
+
+@allocation_free
+def _write_gaps(points: Points, surface: Surface, pose: Points, radius: float, gaps: Points) -> None:
     for i in range(len(points)):
         position = transformed(pose, row_of(points, i))
         partner = nearest(surface, position, radius)
@@ -185,4 +192,3 @@ def surface_gaps(points: Points, surface: Surface, pose: Points, radius: float) 
             if surface.variation[partner] < 0:
                 fit_normal(surface, partner)
             gaps[i] = abs(dot(add(row_of(surface.points, partner), position, -1.0), row_of(surface.normals, partner)))
-    return gaps

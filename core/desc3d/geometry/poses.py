@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from desc3d.compute import kernel, launch
 from desc3d.errors import InputError
 from desc3d.geometry.arrays import Indices, Points
+from desc3d.geometry.kabsch import write_nearest_rotations
 from desc3d.geometry.vectors import row_of, transformed
 
 
@@ -68,10 +69,8 @@ def fit_pose(source: Points, target: Points) -> Points:
 def poses_from_moments(moments: Points) -> Points:
     """(H, 4, 4) least-squares poses, from each one's weighted sum of (target, 1) (source, 1)^T."""
     means = moments / np.maximum(moments[:, 3:, 3:], 1e-30)
-    u, _, vt = np.linalg.svd(means[:, :3, :3] - means[:, :3, 3:] * means[:, 3:, :3])
-    u[:, :, 2] *= np.sign(np.linalg.det(u @ vt))[:, None]
     poses = np.tile(np.eye(4), (len(moments), 1, 1))
-    poses[:, :3, :3] = u @ vt
+    write_nearest_rotations(means[:, :3, :3] - means[:, :3, 3:] * means[:, 3:, :3], poses)
     poses[:, :3, 3:] = means[:, :3, 3:] - poses[:, :3, :3] @ means[:, 3, :3, None]
     return poses
 
@@ -113,8 +112,9 @@ def pose_distances(poses: Points, pose: Points, points: Points) -> Points:
 
 
 def _embedded(poses: Points, points: Points) -> Points:
-    centre = np.median(points[:: len(points) // 200 + 1], axis=0)
-    extent = np.median(np.linalg.norm(points[:: len(points) // 200 + 1] - centre, axis=1)) / math.sqrt(3)
+    probes = points[:: len(points) // 200 + 1]
+    centre = np.sort(probes, 0)[len(probes) // 2]  # np.median takes five times as long
+    extent = math.sqrt(np.sort(np.square(probes - centre).sum(1))[len(probes) // 2] / 3)
     return np.hstack([poses[:, :3] @ np.append(centre, 1), extent * poses[:, :3, :3].reshape(-1, 9)])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from desc3d.compute import kernel
+from desc3d.compute import allocation_free, kernel
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.cells import cell_keys, sorted_cells
 from desc3d.geometry.icp import golden_stride
@@ -114,7 +114,9 @@ class Fit:
 
 def surface_residuals(source: Scan, target: Scan, pose: Points) -> Residuals:
     """Of points from all over the overlap, to the tangent plane at the target's nearest point."""
-    return Residuals(*_nearest_planes(evenly_spaced(source, 8 * _PROBES), fine_surface(target), pose, _PROBES))
+    columns = np.empty((_PROBES, 3)), np.empty((_PROBES, 3)), np.empty(_PROBES), np.empty(_PROBES)
+    count = _nearest_planes(evenly_spaced(source, 8 * _PROBES), fine_surface(target), pose, *columns)
+    return Residuals(*(each[:count] for each in columns))
 
 
 def _weights(gaps: Points) -> Points:
@@ -136,16 +138,12 @@ def _block_sums(weights: Points, jacobian: Points, gaps: Points, blocks: Indices
     return hessians, gradients
 
 
-@kernel
-def _nearest_planes(points: Points, surface: Surface, pose: Points, most: int) -> tuple[Points, Points, Points, Points]:
-    own, normals, offsets, variances, count = (
-        np.empty((most, 3)),
-        np.empty((most, 3)),
-        np.empty(most),
-        np.empty(most),
-        0,
-    )
-    stride = golden_stride(len(points))
+@allocation_free
+def _nearest_planes(
+    points: Points, surface: Surface, pose: Points, own: Points, normals: Points, offsets: Points, variances: Points
+) -> int:
+    """Fill in the columns of `Residuals`, and return how many rows they have."""
+    stride, count = golden_stride(len(points)), 0
     for step in range(len(points)):
         point = row_of(points, step * stride % len(points))
         position = transformed(pose, point)
@@ -165,6 +163,6 @@ def _nearest_planes(points: Points, surface: Surface, pose: Points, most: int) -
                 (1.001 - dot(offset, offset) / surface.radius**2) ** -2,
             )
             count += 1
-            if count == most:
+            if count == len(own):
                 break
-    return own[:count], normals[:count], offsets[:count], variances[:count]
+    return count

@@ -6,7 +6,7 @@ import numpy as np
 
 from desc3d.geometry.arrays import Points
 from desc3d.geometry.scan import Scan
-from desc3d.geometry.surface import Surface, make_surface, with_normals
+from desc3d.geometry.surface import Surface, make_surface, with_halo_cells, with_normals
 
 # The coarse surface's voxel, and the radius of its normals and searches.
 COARSE_VOXEL, _COARSE_RADIUS = 0.125, 0.3
@@ -15,9 +15,11 @@ _LEAST_FINE_RADIUS = 0.14
 
 def coarse_surface(scan: Scan) -> Surface:
     """The scan downsampled to a few thousand points, with all normals."""
-    return scan.derived(
-        coarse_surface, lambda _: with_normals(make_surface(scan.downsampled(COARSE_VOXEL), _COARSE_RADIUS))
-    )
+
+    def make(scan: Scan) -> Surface:
+        return with_halo_cells(with_normals(make_surface(scan.downsampled(COARSE_VOXEL), _COARSE_RADIUS)))
+
+    return scan.derived(coarse_surface, make)
 
 
 def fine_surface(scan: Scan) -> Surface:

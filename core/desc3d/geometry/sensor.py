@@ -20,6 +20,8 @@ _MARGIN = 0.3
 _MARGIN_INSIDE = 0.4
 # Most scans are hollow towards their sensor. The cost of bulging is capped, so that an object keeps its true origin.
 _BULGE_COST, _MOST_BULGE = 0.2, 0.5
+# Logs are slow, so one is taken of the product of this many ranges.
+_RANGES_A_LOG = 8
 
 
 def locate_sensor(points: Points, normals: Floats, origin: Points | None, stated: bool) -> Points:
@@ -81,19 +83,25 @@ def _viewpoint_cost(
     first: int, last: int, points: Points, normals: Floats, outwards: Points, positions: Points, scores: Points
 ) -> None:
     """The share of points hidden plus the share seen edge-on, and a little for being far or seeing a bulge."""
-    nearest = np.empty(6 * _PIXELS**2)
-    pixels, ranges = np.empty(len(points), np.int64), np.empty(len(points))
+    nearest = np.full(6 * _PIXELS**2, np.inf, np.float32)
+    pixels, ranges = np.empty(len(points), np.uint32), np.empty(len(points), np.float32)
+    xs, ys, zs = np.ascontiguousarray(points.T)
+    us, vs, ws = np.ascontiguousarray(normals.T)
     for k in range(first, last):
-        nearest[:] = 1e30
-        total, bulge = 0.0, 0.0
-        for i in range(len(points)):
-            ray = points[i, 0] - positions[k, 0], points[i, 1] - positions[k, 1], points[i, 2] - positions[k, 2]
-            ranges[i] = math.sqrt(dot(ray, ray)) + 1e-9
-            away = dot(ray, row_of(normals, i))
+        total, bulge, (x, y, z) = 0.0, 0.0, row_of(positions, k)
+        for i in range(len(points)):  # apart from the range image, so that it vectorises
+            ray = xs[i] - x, ys[i] - y, zs[i] - z
+            ranges[i], away = math.sqrt(dot(ray, ray)) + 1e-9, dot(ray, (us[i], vs[i], ws[i]))
             total, bulge = total + (abs(away) < 0.2 * ranges[i]), bulge + outwards[i] * (int(away < 0) - int(away > 0))
             face, row, column = cube_pixel(ray, _PIXELS)
-            pixel = (face * _PIXELS + row) * _PIXELS + column
-            pixels[i], nearest[pixel] = pixel, min(nearest[pixel], ranges[i])
+            pixels[i] = (face * _PIXELS + row) * _PIXELS + column
         for i in range(len(points)):
-            total += (ranges[i] * (1 - 6 / _PIXELS) - nearest[pixels[i]] > 0.08) + 0.03 * math.log(ranges[i])
+            nearest[pixels[i]] = min(nearest[pixels[i]], ranges[i])
+        for i in range(len(points)):
+            total += ranges[i] * (1 - 6 / _PIXELS) - nearest[pixels[i]] > 0.08
+        for start in range(0, len(points), _RANGES_A_LOG):
+            product = 1.0
+            for i in range(start, min(start + _RANGES_A_LOG, len(points))):
+                product, nearest[pixels[i]] = product * ranges[i], np.inf
+            total += 0.03 * math.log(product)
         scores[k] = total / len(points) + _BULGE_COST * min(max(bulge / len(points), -_MOST_BULGE), _MOST_BULGE)

@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import allocation_free, kernel, launch
 from desc3d.geometry.arrays import Floats, Indices, Points
 from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, number_cells, slot_of
+from desc3d.geometry.halo_cells import NO_HALO_CELLS, HaloCells, halo_cells, nearest_in_cell
 from desc3d.geometry.vectors import Vector, add, add_products, central_moments, dot, extreme_axis, row_of
 
 _FEWEST = 4
 # Loops over a cell are padded to a multiple of this, so that they run in whole vectors.
 _RUN = 16
+# Halo cells take 130 bytes a point, which a larger surface would not repay.
+_MOST_IN_HALO_CELLS = 50_000
 
 
 class Surface(NamedTuple):
@@ -33,6 +36,7 @@ class Surface(NamedTuple):
     firsts: Indices
     cell: float
     radius: float
+    halos: HaloCells
 
 
 def make_surface(points: Points, radius: float) -> Surface:
@@ -44,7 +48,15 @@ def make_surface(points: Points, radius: float) -> Surface:
     points, columns = points.take(rows, 0), np.zeros((3, len(points) + _RUN), np.float32)
     columns[:, :-_RUN] = points.T
     centroids = np.zeros((len(points), 4), np.float32)
-    return Surface(points, columns, normals, variation, centroids, rows, table, firsts, cell, float(radius))
+    return Surface(
+        points, columns, normals, variation, centroids, rows, table, firsts, cell, float(radius), NO_HALO_CELLS
+    )
+
+
+def with_halo_cells(surface: Surface) -> Surface:
+    """The same, in which `nearest` is over twice as fast. Its points must be voxel centroids, 0.4 radius apart."""
+    is_worthwhile = 0 < len(surface.points) <= _MOST_IN_HALO_CELLS
+    return surface._replace(halos=halo_cells(surface.points, surface.radius)) if is_worthwhile else surface
 
 
 def with_normals(surface: Surface) -> Surface:
@@ -63,11 +75,21 @@ def block_of(place: Vector, cell: float) -> tuple[int, tuple[int, int, int], Vec
     return key, steps, (((0.5 - abs(x)) * cell) ** 2, ((0.5 - abs(y)) * cell) ** 2, ((0.5 - abs(z)) * cell) ** 2)
 
 
-@kernel
+@allocation_free
 def nearest(surface: Surface, place: Vector, radius: float) -> int:
     """The row of the nearest point within `radius`, which is at most the surface's own, or -1."""
-    key, steps, gaps = block_of(place, surface.cell)
-    points, table, firsts = surface.points, surface.table, surface.firsts
+    if not len(surface.halos.rows):
+        return _nearest_in_block(surface.points, surface.table, surface.firsts, surface.cell, place, radius)
+    row = nearest_in_cell(surface.halos, place)
+    offset = add(row_of(surface.points, row), place, -1.0)
+    return row if dot(offset, offset) < radius * radius else -1
+
+
+@allocation_free
+def _nearest_in_block(
+    points: Points, table: Indices, firsts: Indices, width: float, place: Vector, radius: float
+) -> int:
+    key, steps, gaps = block_of(place, width)
     best, least = -1, radius * radius
     for corner in range(8):
         i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
@@ -81,7 +103,7 @@ def nearest(surface: Surface, place: Vector, radius: float) -> int:
     return best
 
 
-@kernel
+@allocation_free
 def rows_within(surface: Surface, place: Vector, radius: float, rows: Indices) -> int:
     """Fill in the rows within `radius`, which is at most the surface's own, as far as they fit. Return their count."""
     key, steps, gaps = block_of(place, surface.cell)
@@ -98,7 +120,7 @@ def rows_within(surface: Surface, place: Vector, radius: float, rows: Indices) -
     return count
 
 
-@kernel
+@allocation_free
 def fit_normal(surface: Surface, own: int) -> None:
     columns, table, firsts, limit = surface.columns, surface.table, surface.firsts, surface.radius**2
     key, steps, gaps = block_of(row_of(surface.points, own), surface.cell)
@@ -130,7 +152,7 @@ def fit_normal(surface: Surface, own: int) -> None:
         surface.variation[own] = max(along, 0.0) / max(xx + yy + zz, 1e-30)
 
 
-@kernel
+@allocation_free
 def _fit_all(first: int, last: int, surface: Surface) -> None:
     for row in range(first, last):
         fit_normal(surface, row)

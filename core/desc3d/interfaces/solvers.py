@@ -32,6 +32,10 @@ class Solver(Component):
         """The matches that it works on."""
         return features.mutual()
 
+    def first_try(self, source: Scan, target: Scan) -> Level | None:
+        """A level for easy pairs, sparser than all `levels`. Unless it decides the pair, those start afresh."""
+        return None
+
     def hypotheses(self, problem: Problem) -> Points:
         """(H, 4, 4) poses, best first, for a verifier that ranks them."""
         pose = self.solve(problem.matches, TOLERANCE, problem.rng)

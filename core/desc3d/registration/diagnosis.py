@@ -6,6 +6,7 @@ Cheap probes on the matches raise a suspicion. It is confirmed by registering ag
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from desc3d.geometry import (
     pick_radius,
     scale_of,
 )
-from desc3d.geometry.overlap import distances_to, hovering_share, is_scale_free
+from desc3d.geometry.overlap import count_ghosting, distances_to, ghosting_share, is_scale_free
 from desc3d.geometry.voxels import capped
 from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status
 from desc3d.registration.downsampling import downsample
@@ -48,10 +49,12 @@ _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.5
 _DRIFT = 0.012
 # How well the changed scan fits, beside the best rigid pose.
 _NEARLY_AS_WELL, _BETTER, _FAR_BETTER = 0.85, 1.04, 2.5
-# It fits more cleanly if the share of points that hover is this many times as large, less the second number.
-_CLEANER, _FEW_HOVER = 0.8, 0.002
+# It fits more cleanly if the share of ghost points is this many times as large, less the second number.
+_CLEANER, _LITTLE_GHOSTING = 0.8, 0.002
 # Unless far more of it fits, it does so by chance if that share is more than doubled, plus this.
-_MANY_HOVER = 0.05
+_MUCH_GHOSTING = 0.05
+# The overlap of a probe's mirror image, beside the rigid pose's: if it is less clean, and if it is cleaner.
+_WIDER, _NARROWER = 1.6, 0.7
 # How near a point must be to the other surface to fit, in support radii.
 _FITS = 0.05
 _LEVELS = 2
@@ -91,6 +94,15 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
 
 
 @dataclass(frozen=True)
+class _Probe:
+    """The solver's (H, 4, 4) `poses` once the source is multiplied by a `factor`, which they include."""
+
+    factor: float
+    inliers: int  # of the first
+    poses: Points
+
+
+@dataclass(frozen=True)
 class _Pair:
     registrar: Registrar
     source: Scan
@@ -103,22 +115,41 @@ class _Pair:
         pose, problem, is_likely = self.estimate.pose, self.estimate.problem, self.estimate.confidence >= SUCCESS
         mirrored = False
         if pose is not None and problem is not None:
-            matches = problem.matches[:_PROBED]
-            inliers = int(np.sum(matches.residuals(pose) < TOLERANCE))
+            inliers = int(np.sum(problem.matches[:_PROBED].residuals(pose) < TOLERANCE))
             fitted = scale_of(_similarity(self.source, self.target, pose))
             is_scaled = is_likely and abs(math.log(fitted)) > _LEAST_SCALING
             if is_scaled and not is_scale_free(self.source, self.target, pose):
                 yield fitted, _LEVELS
-            most = _inliers(problem, matches, _MIRROR)
-            if mirrored := most >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS):
-                yield _MIRROR, _LEVELS if problem.thorough or most > inliers else 1
+            probe = _probed(self.registrar, problem, _MIRROR)
+            mirrored = probe.inliers >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS)
+            if mirrored and (not is_likely or self._may_fit_better(probe, pose)):
+                yield _MIRROR, _LEVELS if problem.thorough or probe.inliers > inliers else 1
             if not is_likely or abs(math.log(fitted)) > _DRIFT:
-                most, factor = max((_inliers(problem, matches, factor), factor) for factor in _SCALES)
-                if most > max(inliers, _FEWEST_INLIERS):
-                    yield factor, _LEVELS
+                probe = max((_probed(self.registrar, problem, each) for each in _SCALES), key=attrgetter("inliers"))
+                if probe.inliers > max(inliers, _FEWEST_INLIERS) and (
+                    not is_likely or self._may_fit_better(probe, pose)
+                ):
+                    yield probe.factor, _LEVELS
         if not is_likely and self.estimate.status != Status.AMBIGUOUS:
             yield from [] if mirrored else [(_MIRROR, 1)]
             yield from ((factor, _LEVELS) for factor in _unit_factors(self.source.cloud, self.target.cloud))
+
+    def _may_fit_better(self, probe: _Probe, rigid: Points) -> bool:
+        """A lenient `_fits_better` for the probe's own poses. It spares most ordinary pairs a second registration."""
+        scaling = probe.factor != _MIRROR
+        ghosting, overlapping = count_ghosting(self.source, self.target, rigid)
+        before = ghosting / (overlapping + 1)
+        for pose in coarse_icp(self.source, self.target, probe.poses, 300, 10, scaling).poses:
+            if scaling:
+                is_scaled = abs(math.log(scale_of(pose))) > _LEAST_SCALING
+                if is_scaled and _fit(self.source, self.target, pose) > _fit(self.source, self.target, rigid):
+                    return True
+                continue
+            ghosting, own = count_ghosting(self.source, self.target, pose)
+            gain, after = own / (overlapping + 1), ghosting / (own + 1)
+            if (gain > _WIDER and after < 2 * before + _MUCH_GHOSTING) or (gain > _NARROWER and after < before):
+                return True
+        return False
 
     def confirmed(self, factor: float, levels: int) -> tuple[float, float] | None:
         """The exact factor and its confidence, if the scans then align, and better than they did."""
@@ -128,13 +159,18 @@ class _Pair:
             source=source.to_local(own[0] * self.source.to_cloud(self.given.source)),
             target=target.to_local(own[1] * self.target.to_cloud(self.given.target)),
         )
-        if self.estimate.confidence < SUCCESS and _is_slight(factor):
-            _, first = next(self.registrar.search(source, target, given, 1), (None, None))
-            if first is None or first.confidence < _PROMISING:
+        search = self.registrar.search(source, target, given, _LEVELS)
+        problem, found = next(search)
+        least = self.registrar.verifier.threshold if levels < _LEVELS else 0.0
+        if (confidence := found.confidence if found else 0.0) < least:
+            return None
+        if self.estimate.confidence < SUCCESS and _is_slight(factor) and confidence < self.registrar.enough:
+            if found is None or confidence < _PROMISING:
                 return None
-        other = self.registrar.register(source, target, given, levels)
-        if levels < _LEVELS and other.status == Status.ALIGNED and other.confidence < self.registrar.enough:
-            other = self.registrar.register(source, target, given, _LEVELS)
+            if not self._fits_better(source, target, found.candidates.poses[found.best], factor):
+                return None
+        *_, (problem, found) = (problem, found), *search
+        other = self.registrar.finish(problem, found)
         if other.pose is None or other.status != Status.ALIGNED:
             return None
         pose, exact = other.pose, factor
@@ -148,13 +184,13 @@ class _Pair:
         if (rigid := self.estimate.pose) is None:
             return True
         gain = _fit(source, target, pose) / (_fit(self.source, self.target, rigid) + 1e-9)
-        before, after = hovering_share(self.source, self.target, rigid), hovering_share(source, target, pose)
-        if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MANY_HOVER:
+        before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)
+        if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
         if factor != _MIRROR or self.estimate.confidence < SUCCESS:
             return gain > _BETTER
         # A room's corner is nearly its own mirror image, which may overlap more than the truth does, but less cleanly.
-        return gain > _FAR_BETTER or (gain > _NEARLY_AS_WELL and after < _CLEANER * before - _FEW_HOVER)
+        return gain > _FAR_BETTER or (gain > _NEARLY_AS_WELL and after < _CLEANER * before - _LITTLE_GHOSTING)
 
     def _changed(self, factor: float) -> tuple[Scan, Scan, tuple[float, float]]:
         """The scans with the source multiplied by the factor or, where that is less work, the target divided by it."""
@@ -183,12 +219,13 @@ def _is_slight(factor: float) -> bool:
     return 0.5 < abs(factor) < 2
 
 
-def _inliers(problem: Problem, matches: Matches, factor: float) -> int:
-    """Of the solver's best pose, once the source is multiplied by the factor."""
+def _probed(registrar: Registrar, problem: Problem, factor: float) -> _Probe:
+    matches = problem.matches[:_PROBED]
     frames = np.float32(math.copysign(1, factor)) * matches.source_frames
     changed = replace(matches, source=factor * matches.source, source_frames=frames)
-    pose = problem.solve(changed)
-    return 0 if pose is None else int(np.sum(changed.residuals(pose) < TOLERANCE))
+    poses = registrar.solver.hypotheses(replace(problem, matches=changed, thorough=False, prior=NO_PRIOR))
+    inliers = int(np.sum(changed.residuals(poses[0]) < TOLERANCE)) if len(poses) else 0
+    return _Probe(factor, inliers, poses @ make_pose(factor * np.eye(3)))
 
 
 def _similarity(source: Scan, target: Scan, pose: Points) -> Points:

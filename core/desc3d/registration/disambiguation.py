@@ -6,14 +6,14 @@ import numpy as np
 
 from desc3d.geometry import Attribute, Motions, Points, coarse_surface, inverse, overlap_of, pose_distances
 from desc3d.geometry.free_space import count_violations
-from desc3d.geometry.overlap import free_motions, hovering_share, weak_motions
+from desc3d.geometry.overlap import free_motions, ghosting_share, weak_motions
 from desc3d.geometry.photometric import has_brightness, shared_channel
 from desc3d.interfaces import SAME_POSE, Problem, Refiner, Status
 from desc3d.registration.colour import colour_candidates, colour_fit, compared_at, winner
 from desc3d.registration.estimate import Estimate
 
-# Surfaces that are free to slide must at least meet: on this share of one scan, with few points hovering beside them.
-_LEAST_OVERLAP, _MOST_HOVERING = 0.25, 0.03
+# Surfaces that are free to slide must at least meet: on this share of one scan, with little ghosting.
+_LEAST_OVERLAP, _MOST_GHOSTING = 0.25, 0.03
 # For a guess to hold them, at most this share of the points in view may violate free space.
 _MOST_VIOLATION = 0.02
 # Of several poses, a guess picks one that is this many times nearer than the next.
@@ -85,4 +85,4 @@ def _passes_through(problem: Problem, pose: Points) -> bool:
 def _meets(problem: Problem, pose: Points) -> bool:
     source, target = problem.source, problem.target
     overlap = max(overlap_of(source, target, pose), overlap_of(target, source, inverse(pose)))
-    return overlap > _LEAST_OVERLAP and hovering_share(source, target, pose) < _MOST_HOVERING
+    return overlap > _LEAST_OVERLAP and ghosting_share(source, target, pose) < _MOST_GHOSTING

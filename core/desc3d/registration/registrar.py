@@ -36,6 +36,10 @@ from desc3d.registration.starts import starts_near
 
 # A first level with no more keypoints than this is meant for easy pairs.
 _QUICK_KEYPOINTS = 700
+# With fewer than this, it would miss the other poses of a symmetric shape, so it does not end the search.
+_FEWEST_KEYPOINTS = 60
+# A first try is made if neither scan has this many times the keypoints of the other.
+_ALIKE = 3
 # The points and iterations of coarse refinement: for each of many candidates, for the leading few, and for a lone one.
 _SCREENING, _CONVERGING, _LONE = (300, 6), (700, 15), (800, 20)
 _LEADING = 10
@@ -111,8 +115,26 @@ class Registrar:
         verification: Verification | None = None,
     ) -> Iterator[tuple[Problem, Verification | None]]:
         """Each level's problem, and the latest outcome if any pose has been found, until one is decided."""
+        if levels is None and verification is None and given is None and (level := self.first_try(source, target)):
+            problem, found = next(self._search(source, target, [level], None, prior, None))
+            if found and found.confidence >= self.enough:
+                yield problem, found
+                return
+        yield from self._search(
+            source, target, islice(self.detect(source, target, given), levels), given, prior, verification
+        )
+
+    def _search(
+        self,
+        source: Scan,
+        target: Scan,
+        levels: Iterable[Level | None],
+        given: Matches | None,
+        prior: Prior,
+        verification: Verification | None,
+    ) -> Iterator[tuple[Problem, Verification | None]]:
         rng = seeded(self.seed)
-        for number, level in enumerate(islice(self.detect(source, target, given), levels)):
+        for number, level in enumerate(levels):
             if level and not is_worthwhile(level, verification):
                 continue
             features = self.describe(source, target, self.focus(level, verification, prior))
@@ -122,8 +144,17 @@ class Registrar:
             if candidates := self.refine(problem, self.solve(problem)):
                 verification = self.verify(problem, candidates)
             yield problem, verification
-            if candidates and verification and verification.confidence >= self.enough:
+            is_final = features is None or thorough or features.fewest >= _FEWEST_KEYPOINTS
+            if candidates and verification and verification.confidence >= self.enough and is_final:
                 return
+
+    def first_try(self, source: Scan, target: Scan) -> Level | None:
+        """The solver's level for easy pairs. A small scan in a large one is never easy."""
+        level = self.solver.first_try(source, target) if self.solver_chooses_keypoints else None
+        if level is None:
+            return None
+        fewer, more = sorted([len(level.source), len(level.target)])
+        return level if fewer >= _FEWEST_KEYPOINTS and more <= _ALIKE * fewer else None
 
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
         """Lazily, coarse to fine. The one level is None if no step reads descriptors."""

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import kernel, lane_sum, lanes
+from desc3d.compute import allocation_free, kernel, lane_sum, lanes
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -51,7 +51,7 @@ class Axis(Orienter):
 Support = tuple[Floats, Indices, Indices, float]
 
 
-@kernel
+@allocation_free
 def _frames(first: int, last: int, near: Support, far: Support, frames: Floats, reliable: Mask) -> None:
     for k in range(first, last):
         centroid, z = _shape(near, k)

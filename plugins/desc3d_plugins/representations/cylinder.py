@@ -8,7 +8,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lane_sum, lanes, launch, sync_lanes
+from desc3d.compute import (
+    Scratch,
+    accumulate,
+    allocation_free,
+    empty,
+    fill,
+    kernel,
+    lane_sum,
+    lanes,
+    launch,
+    sync_lanes,
+)
 from desc3d.geometry import Floats, Indices, Patches, azimuth_of
 from desc3d.interfaces import Layout, Port, Representation
 from desc3d_plugins._shared.supports import FAR, MIDDLE, NEAR, Radius, support
@@ -58,7 +69,7 @@ class Cylinder(Representation):
         return torch.as_tensor(support(patches, min(self.config.reaches)).counts >= _FEWEST)
 
 
-@kernel
+@allocation_free
 def _splat(
     first: int,
     last: int,
@@ -99,7 +110,7 @@ def _splat(
                     cells[k, azimuth, level, place] = math.sqrt(scale * sums[azimuth * around + place])
 
 
-@kernel
+@allocation_free
 def _locate(
     xs: Floats,
     ys: Floats,

@@ -48,11 +48,14 @@ class Cascade(Consensus):
                 Step(voxel=0.45, share=0.55),
                 Step(voxel=0.24, share=0.7),
                 Step(voxel=0.125, share=0.7, focused=True),
-                Step(voxel=0.125, share=0.6, zoom=0.5),
+                Step(voxel=0.17, share=0.7, zoom=0.5),
             ],
             min_length=1,
             max_length=16,
             description="the levels, each with `voxel`, `share`, `zoom` and `focused`",
+        )
+        first_try: Step | None = Field(
+            Step(voxel=0.75, share=0.7), description="a still sparser level, tried before those for a single pair"
         )
         poses: int = Field(64, ge=1, le=4096, description="refined and verified at each level but a quick first one")
         enough: float = Field(0.95, gt=0, le=1, description="the confidence at which no finer level is tried")
@@ -68,11 +71,10 @@ class Cascade(Consensus):
         return self.config.poses
 
     def levels(self, source: Scan, target: Scan) -> Iterator[Level]:
-        for step in self.config.steps:
-            choose = partial(_keypoints, voxel=step.voxel, share=step.share)
-            cached = methodcaller("derived", (_keypoints, step.voxel, step.share), choose)
-            ours, theirs = parallel_map(cached, [source, target])
-            yield Level(ours, theirs, step.zoom, focused=step.focused)
+        return (_level(step, source, target) for step in self.config.steps)
+
+    def first_try(self, source: Scan, target: Scan) -> Level | None:
+        return _level(self.config.first_try, source, target) if self.config.first_try else None
 
     def match(self, features: FeaturePair) -> Matches:
         return features.derived(RankedMatches).matches
@@ -91,6 +93,12 @@ class Cascade(Consensus):
         merit = np.log(support) - 2 * VIOLATION_WEIGHT * np.log(violation + 0.01)
         merit[: count // 4] = np.inf  # in case a sensor is not where it seems
         return poses[np.sort(np.argsort(-merit, kind="stable")[:count])]
+
+
+def _level(step: Step, source: Scan, target: Scan) -> Level:
+    choose = partial(_keypoints, voxel=step.voxel, share=step.share)
+    ours, theirs = parallel_map(methodcaller("derived", (_keypoints, step.voxel, step.share), choose), [source, target])
+    return Level(ours, theirs, step.zoom, focused=step.focused)
 
 
 def _keypoints(scan: Scan, voxel: float, share: float) -> Points:

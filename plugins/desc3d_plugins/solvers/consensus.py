@@ -6,7 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from desc3d.compute import Scratch, accumulate, empty, fill, kernel, lanes, launch, on_host, sync_lanes, zeros
+from desc3d.compute import (
+    Scratch,
+    accumulate,
+    allocation_free,
+    empty,
+    fill,
+    kernel,
+    lanes,
+    launch,
+    on_host,
+    sync_lanes,
+    zeros,
+)
 from desc3d.geometry import Floats, Indices, Points, distinct_poses, poses_from_moments
 from desc3d.interfaces import TOLERANCE, Matches, Problem, Solver
 
@@ -182,7 +194,7 @@ def _add_moments(moments: Points, columns: Floats, row: int, weight: float) -> N
             accumulate(moments, (a, b), scaled * (columns[b, row] if b < 3 else 1.0))
 
 
-@kernel
+@allocation_free
 def _agreeing(
     first: int, last: int, c: Floats, poses: Floats, tolerance: float, moments: Points, weights: Floats
 ) -> None:

@@ -43,6 +43,9 @@ class SubmapRegistrar(Registrar):
             if self.odds_factor < 1 and (verification is None or self._discounted(verification.confidence) < _HOPELESS):
                 return
 
+    def first_try(self, source: Scan, target: Scan) -> None:
+        """A map's features are stored, at one level."""
+
     def detect(self, source: Scan, target: Scan, given: Matches | None = None) -> Iterable[Level | None]:
         if target is not self.submap.scan:  # a diagnosis has mirrored or scaled it
             return super().detect(source, target, given)

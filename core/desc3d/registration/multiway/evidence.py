@@ -10,11 +10,11 @@ from desc3d.registration.multiway.pose_graph import Edge
 
 # An edge's support is at most this, and this more if one scan lies wholly on the other. So several outvote one.
 _MOST_SUPPORT, _FOR_OVERLAP = 2.5, 10.0
-# Edges from this confidence show how many points hover where a pose is right, with this sensor and in this scene.
-_SURE, _FEW_HOVER = 0.99, 0.005
+# Edges from this confidence show how much ghosting there is where a pose is right, with this sensor and in this scene.
+_SURE, _LITTLE_GHOSTING = 0.99, 0.005
 # Right edges stay within this many times that share. Look-alike places fit less cleanly.
 _LEEWAY = 2.5
-# Over this range of curved overlap, hovering stops counting against an edge: it is a thin part's other face.
+# Over this range of curved overlap, ghosting stops counting against an edge: it is a thin part's other face.
 _CURVED = 0.05, 0.1
 # A scan's free space is believed if right poses put under this share of the points in view into it.
 _CLEAR = 0.03
@@ -36,9 +36,9 @@ class Evidence:
         self.confidences, self.is_guessed = confidences, is_guessed
         own = defaultdict(list)
         for edge in (sure := [edge for edge, confidence in confidences.items() if confidence >= _SURE]):
-            own[edge.source].append(_hovering([edge]))
-            own[edge.target].append(_hovering([edge]))
-        self._usual = float(np.median([_hovering([edge]) for edge in sure])) if sure else math.inf
+            own[edge.source].append(_ghosting([edge]))
+            own[edge.target].append(_ghosting([edge]))
+        self._usual = float(np.median([_ghosting([edge]) for edge in sure])) if sure else math.inf
         # A scan of another sensor or place has its own: that of its cleanest edge, if it has several.
         self._own = {scan: min(shares) for scan, shares in own.items() if len(shares) > 2}
         seen = defaultdict(list)
@@ -69,7 +69,7 @@ class Evidence:
             total -= math.log(p_wrong) / (uses[edge.source] * uses[edge.target])
         ends = [self._own.get(end, 0.0) for edge in edges for end in (edge.source, edge.target)]
         usual = max(self._usual, float(np.mean(np.reshape(ends, (-1, 2)).max(1))))
-        clean = min(_LEEWAY * (usual + _FEW_HOVER) / (_hovering(edges) + _FEW_HOVER), 1.0) ** 2
+        clean = min(_LEEWAY * (usual + _LITTLE_GHOSTING) / (_ghosting(edges) + _LITTLE_GHOSTING), 1.0) ** 2
         return total * float(np.interp(max(edge.curved_overlap for edge in edges), _CURVED, (clean, 1)))
 
     def chances(self, tried: int, screened: int, follows: bool) -> float:
@@ -83,8 +83,8 @@ class Evidence:
         return self.is_ordered and _is_consecutive(edge) and is_usual
 
 
-def _hovering(edges: Sequence[Edge]) -> float:
-    return sum(edge.hovering[0] for edge in edges) / (sum(edge.hovering[1] for edge in edges) + 1)
+def _ghosting(edges: Sequence[Edge]) -> float:
+    return sum(edge.ghosting[0] for edge in edges) / (sum(edge.ghosting[1] for edge in edges) + 1)
 
 
 def _is_consecutive(edge: Edge) -> bool:

@@ -1,6 +1,6 @@
 """Telling when the views of a symmetric scene have been folded onto each other.
 
-Geometry cannot: the folded scans fit perfectly. The order of capture can, since the fold tears it apart.
+Geometry cannot: the folded scans fit perfectly. The order of capture can, since a fold is a discontinuity in it.
 """
 
 from collections.abc import Mapping
@@ -15,13 +15,13 @@ from desc3d.registration.multiway.pose_graph import Edge
 
 # An edge between consecutive scans counts from this confidence, which a degenerate one can have, and this overlap.
 _LEAST_CONFIDENCE, _LEAST_OVERLAP = 0.35, 0.6
-# It is torn if the joint poses differ by so many degrees, and leave only this share of its overlap.
+# It is contradicted if the joint poses differ by so many degrees, and leave only this share of its overlap.
 _DEGREES, _OVERLAP_LEFT = 25, 0.7
 # It is wrong itself if, of so many scans on each side, it puts this share into each other's free space.
 _AROUND, _MOST_VIOLATION = 3, 0.06
 
 
-def tears(groups: Groups, confidences: Mapping[Edge, float]) -> set[int]:
+def discontinuities(groups: Groups, confidences: Mapping[Edge, float]) -> set[int]:
     """The scans that are put elsewhere than their edge to the scan before says, though that edge fits as well."""
     evidence = Evidence(confidences, groups.threshold)
     return {
@@ -31,12 +31,12 @@ def tears(groups: Groups, confidences: Mapping[Edge, float]) -> set[int]:
         and groups.labels[edge.source] == groups.labels[edge.target]
         and confidence >= _LEAST_CONFIDENCE
         and edge.overlap >= _LEAST_OVERLAP
-        and _is_torn(groups, edge)
+        and _is_contradicted(groups, edge)
         and not _is_refuted(groups, edge)
     }
 
 
-def _is_torn(groups: Groups, edge: Edge) -> bool:
+def _is_contradicted(groups: Groups, edge: Edge) -> bool:
     joint = groups.between(edge.source, edge.target)
     if pose_error(joint, edge.pose, np.zeros(3))[0] < _DEGREES:
         return False

@@ -14,7 +14,7 @@ from desc3d.interfaces import SUCCESS, FeaturePair
 from desc3d.progress import map_with_progress
 from desc3d.registration.diagnosis import diagnosed
 from desc3d.registration.estimate import Estimate
-from desc3d.registration.multiway.folds import tears
+from desc3d.registration.multiway.folds import discontinuities
 from desc3d.registration.multiway.groups import Groups
 from desc3d.registration.multiway.guesses import Guesses
 from desc3d.registration.multiway.journal import Journal
@@ -50,19 +50,19 @@ class Pairs:
         self.screened: dict[Pair, Hypotheses] = {}
         self._tried: set[tuple[Pair, int | None]] = set()
         self._undiagnosed: dict[Pair, int | None] = {}
-        self._tears: set[int] = set()
+        self._discontinuities: set[int] = set()
 
     @property
     def confidences(self) -> dict[Edge, float]:
-        """Without the edges across a tear, which would fold a symmetric scene."""
-        trusted = (pair for pair in self._edges if not self._crosses_a_tear(*pair))
+        """Without the edges across a discontinuity, which would fold a symmetric scene."""
+        trusted = (pair for pair in self._edges if not self._crosses_a_discontinuity(*pair))
         return {self._edges[pair]: self.estimates[pair].confidence for pair in trusted}
 
-    def _crosses_a_tear(self, source: int, target: int) -> bool:
-        return source - target > 1 and any(target < tear <= source for tear in self._tears)
+    def _crosses_a_discontinuity(self, source: int, target: int) -> bool:
+        return source - target > 1 and any(target < scan <= source for scan in self._discontinuities)
 
     def is_fresh(self, pair: Pair, levels: int | None) -> bool:
-        return not ({(pair, levels), (pair, None)} & self._tried or self._crosses_a_tear(*pair))
+        return not ({(pair, levels), (pair, None)} & self._tried or self._crosses_a_discontinuity(*pair))
 
     def screen(self, wanted: set[Pair]) -> None:
         def hypotheses(pair: Pair) -> Hypotheses:
@@ -99,10 +99,10 @@ class Pairs:
             if due:
                 own = self._undiagnosed[due[0]]
                 self.align([pair for pair in due if self._undiagnosed[pair] == own], own, diagnose=True)
-            elif found := tears(groups, self.confidences) - self._tears:
-                self._tears |= found
+            elif found := discontinuities(groups, self.confidences) - self._discontinuities:
+                self._discontinuities |= found
             else:
-                groups.is_symmetric = bool(self._tears)
+                groups.is_symmetric = bool(self._discontinuities)
                 return groups
 
     def align(self, wanted: Iterable[Pair], levels: int | None, diagnose: bool) -> list[Pair]:
@@ -110,7 +110,7 @@ class Pairs:
             estimate = self.journal.known.get((*pair, levels, diagnose)) or self._estimate(pair, levels, diagnose)
             return estimate, Edge.measured(self.scans, *pair, np.eye(4) if estimate.pose is None else estimate.pose)
 
-        pairs = sorted(pair for pair in set(map(ordered, wanted)) if not self._crosses_a_tear(*pair))
+        pairs = sorted(pair for pair in set(map(ordered, wanted)) if not self._crosses_a_discontinuity(*pair))
         for pair, found in zip(pairs, self._shared_out(measured, pairs, "aligning pairs"), strict=True):
             self.estimates[pair], self._edges[pair] = found
             self._undiagnosed.pop(pair, None)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from desc3d.geometry import Points, Scan, inverse, make_pose
 from desc3d.geometry.free_space import count_violations
-from desc3d.geometry.overlap import count_curved, count_hovering, information_matrix, overlapping, probes
+from desc3d.geometry.overlap import count_curved, count_ghosting, information_matrix, overlapping, probes
 from desc3d.geometry.poses import adjoint
 
 # Beside the normals, how much an edge constrains its points in any direction. Bare planes must not drift apart.
@@ -27,7 +27,7 @@ class Edge:
 
     `curved_overlap` is the part of that share that three planes do not explain, as `count_curved` has it.
     For a small rotation and translation v of the target's frame, `v @ spread @ v` is the mean squared distance that
-    those points move, and `v @ information @ v` the same along their normals. `hovering` is as `count_hovering` gives.
+    those points move, and `v @ information @ v` the same along their normals. `ghosting` is as `count_ghosting` gives.
     `violations` is (2, 3), as `count_violations` gives, in the source's range image and in the target's.
     After the last refinement, `covariance` is that of v.
     """
@@ -40,7 +40,7 @@ class Edge:
     curved_overlap: float
     spread: Points
     information: Points
-    hovering: tuple[int, int]
+    ghosting: tuple[int, int]
     violations: Points
     covariance: Points | None = None
 
@@ -54,8 +54,8 @@ class Edge:
         information = vectors * values.clip(0) @ vectors.T + _REGULARISATION * spread
         overlap, curved = (min(part / probes(*pair), 1) for part in (len(positions), count_curved(own, other)))
         violations = np.r_[count_violations(*pair[::-1], inverse(pose)[None]), count_violations(*pair, pose[None])]
-        hovering = count_hovering(*pair, pose)
-        return cls(source, target, pose, len(positions), overlap, curved, spread, information, hovering, violations)
+        ghosting = count_ghosting(*pair, pose)
+        return cls(source, target, pose, len(positions), overlap, curved, spread, information, ghosting, violations)
 
 
 def residuals(edges: Sequence[Edge], poses: Points) -> Points:

@@ -25,10 +25,10 @@ from desc3d_plugins.verifiers.learned.candidates import Candidates
 from desc3d_plugins.verifiers.learned.contacts import count_contacts, two_sided_violation
 from desc3d_plugins.verifiers.learned.features import GEOMETRIC, SIGNS, planar_log_odds
 from desc3d_plugins.verifiers.learned.instances import INSTANCE_SIGNS, instance_features, instance_labels
-from desc3d_plugins.verifiers.learned.labels import label, twins
+from desc3d_plugins.verifiers.learned.labels import equivalent, label
 from desc3d_plugins.verifiers.learned.network import Network
 from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
-from desc3d_plugins.verifiers.learned.rivals import COVERED, contenders, fitting
+from desc3d_plugins.verifiers.learned.rivals import COVERED, competing_poses, fitting
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 
 # The chance of sampling one more of the later levels, which are slow.
@@ -131,8 +131,8 @@ class Learned(LearnedVerifier):
         confidences = np.ones(len(right)) if stops else softmax(support) / 2
         if len(truths):
             true_contacts = count_contacts(problem.source, problem.target, truths[:1], free_space=False)
-            near |= twins(measured.contacts, np.array([*map(measured.coverage, range(len(near)))]), true_contacts)
-        told = right | ~near  # neither a near miss nor a twin is to be learned as wrong
+            near |= equivalent(measured.contacts, np.array([*map(measured.coverage, range(len(near)))]), true_contacts)
+        told = right | ~near  # neither a near miss nor an equivalent pose is to be learned as wrong
         sample = {"features": measured.features[told], "right": right[told]}
         if told.any() and not self.pointnet.fitted:
             rows = np.flatnonzero(told)
@@ -238,12 +238,12 @@ def _objection(candidates: Candidates, verification: Verification) -> Verificati
 def _among_rivals(candidates: Candidates) -> Verification:
     """Without the poses that a conflict rules out. If several are left that fit alike, they share the confidence."""
     odds = candidates.odds
-    rows = contenders(candidates, odds)
+    rows = competing_poses(candidates, odds)
     if len(rows) == 1:
         return _verification(candidates, odds)
     fits, ruled_out = fitting(candidates, rows)
     remaining, points = odds.copy(), coarse_surface(candidates.problem.source).points
-    remaining[rows[fits][:1]] = odds.max()  # the evidence for a pose that is ruled out is as much for its twin
+    remaining[rows[fits][:1]] = odds.max()  # the evidence for a pose that is ruled out is as much for its equivalent
     for pose in candidates.refined.poses[rows[ruled_out]]:
         remaining[pose_distances(candidates.refined.poses, pose, points) < 2 * SAME_POSE] = -np.inf
     verification = _verification(candidates, remaining)

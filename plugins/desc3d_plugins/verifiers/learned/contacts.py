@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import allocation_free, kernel, launch
 from desc3d.geometry import (
     COARSE_VOXEL,
     Points,
@@ -13,8 +13,8 @@ from desc3d.geometry import (
     add,
     clearance,
     dot,
-    hovers,
     is_above,
+    is_ghost,
     nearest,
     rotated,
     row_of,
@@ -27,7 +27,7 @@ from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_
 OVERLAP = 0  # it lies within a voxel of the other surface
 INLIER = 1  # and close to its tangent plane, with a parallel normal
 LOOSE_INLIER = 2
-OFF_PLANE = 3  # it hovers above the other surface
+OFF_PLANE = 3  # a ghost point: above the other surface
 BOTH_CURVED = 4
 ONE_CURVED = 5
 IN_VIEW = 6  # of the other scan's range image
@@ -38,7 +38,7 @@ ON_FLAT = 10
 OFF_FLAT = 11
 NEAR = 12  # within the search radius of the other surface
 WITHIN_NOISE = 13  # it overlaps, and is no further off the tangent plane than both surfaces are rough
-BEYOND_NOISE = 14  # it hovers by several times that
+BEYOND_NOISE = 14  # it is off by several times that
 # Sums over the overlap. Of the two roots u and v of the surface variation: u, v, uu, vv and uv. Of the two normals: the
 # six products of half their sum, and of half their difference.
 VARIATION, SHARED_NORMAL, UNSHARED_NORMAL = 15, 20, 26
@@ -83,7 +83,7 @@ def _add_products(tally: Points, first: int, vector: Vector) -> None:
         tally[first + place] += value
 
 
-@kernel
+@allocation_free
 def _count(
     first: int, last: int, ours: ScanEvidence, theirs: ScanEvidence, poses: Points, probes: int, counts: Points
 ) -> None:
@@ -119,7 +119,7 @@ def _count(
             normal, offset = row_of(fixed.normals, j), add(position, row_of(fixed.points, j), -1.0)
             height, square = abs(dot(offset, normal)), dot(offset, offset)
             least, most = min(moving.variation[i], fixed.variation[j]), max(moving.variation[i], fixed.variation[j])
-            if hovers(height, square):
+            if is_ghost(height, square):
                 tally[OFF_PLANE] += 1
                 tally[OFF_FLAT] += least < _FLAT
             # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.

@@ -78,7 +78,7 @@ def instance_features(model: Scan, scene: Scan, candidates: Refinement) -> Point
         edges / contour,
     ]
     speaking_against = [
-        np.log(counts.hovering / supported + 0.01),
+        np.log(counts.ghosting / supported + 0.01),
         counts.background / supported,
         *(has_sensor * np.log(each / supported / 0.01 + 1) for each in (counts.violating, counts.deeply_violating)),
         has_sensor * np.log((counts.occluded - counts.far_occluded) / supported / 0.02 + 1),

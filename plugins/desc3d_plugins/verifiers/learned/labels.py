@@ -8,8 +8,8 @@ from desc3d_plugins.verifiers.learned.contacts import BEYOND_NOISE, LOOSE_INLIER
 
 # How near the truth a pose is on the overlap, in support radii and in degrees, if it is right and if it is a near miss.
 _RIGHT, _NEAR = (0.3, 7), (2 * SAME_POSE, 12)
-# A twin covers this much of the smaller scan. It has this share of the truth's inlier rate, and its conflict rate is at
-# most so much higher.
+# An equivalent pose covers this much of the smaller scan. It has this share of the truth's inlier rate, and its
+# conflict rate is at most so much higher.
 _COVERED, _AS_MANY, _MORE_CONFLICTS = 0.4, 0.9, 0.03
 
 
@@ -25,7 +25,7 @@ def label(source: Scan, target: Scan, poses: Points, truths: Points) -> tuple[Ma
     return labels[0], labels[1]
 
 
-def twins(contacts: Points, coverages: Points, true_contacts: Points) -> Mask:
+def equivalent(contacts: Points, coverages: Points, true_contacts: Points) -> Mask:
     """(H,): the poses that fit as the truth does, as in a symmetric part. Contacts are (2, H or 1, kinds)."""
     ours, true = (both.sum(0) / (both.sum(0)[:, [OVERLAP]] + 1) for both in (contacts, true_contacts))
     as_many = ours[:, LOOSE_INLIER] > _AS_MANY * true[:, LOOSE_INLIER]

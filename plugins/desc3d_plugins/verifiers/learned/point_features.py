@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from desc3d.compute import kernel, launch
+from desc3d.compute import allocation_free, kernel, launch
 from desc3d.geometry import (
     Floats,
     Indices,
@@ -23,6 +23,7 @@ from desc3d.geometry import (
     nearest,
     rotated,
     row_of,
+    scaled,
     transformed,
 )
 from desc3d_plugins.verifiers.learned.planes import meet_planes
@@ -55,8 +56,8 @@ def point_features(source: Scan, target: Scan, poses: Points, free_space: bool, 
     values, weights = np.zeros((*shape, CHANNELS), np.float32), np.zeros(shape, np.float32)
     for side, own in enumerate((poses, np.linalg.inv(poses))):
         moving, fixed = scans[side], scans[1 - side]
-        rows = np.full(shape[1:], -1)
-        launch(_describe, len(poses), moving, fixed, own, rows, values[side], weights[side], grain=4)
+        rows, partners = np.full((2, *shape[1:]), -1)
+        launch(_describe, len(poses), moving, fixed, own, rows, partners, values[side], weights[side], grain=4)
         _write_leverage(
             values[side], moving.surface.points[rows], moving.surface.normals[rows[:, : _most_paired(count)]]
         )
@@ -85,7 +86,7 @@ def _write_leverage(values: Floats, points: Points, normals: Points) -> None:
     values[..., LEVERAGE + 2] = np.log(extents[:, 0])
 
 
-@kernel
+@allocation_free
 def _describe(
     first: int,
     last: int,
@@ -93,26 +94,28 @@ def _describe(
     fixed: ScanEvidence,
     poses: Points,
     rows: Indices,
+    partners: Indices,
     values: Floats,
     weights: Floats,
 ) -> None:
     for h in range(first, last):
         pose = poses[h]
-        partners = _stratified_sample(moving.surface, fixed.surface, pose, rows[h], weights[h])
-        turn = pose / math.sqrt(dot(row_of(pose, 0), row_of(pose, 0)))  # a pose may have a scale
-        for place in range(len(partners)):
-            i, j, out = rows[h, place], partners[place], values[h, place]
+        _stratified_sample(moving.surface, fixed.surface, pose, rows[h], partners[h], weights[h])
+        unscale = 1 / math.sqrt(dot(row_of(pose, 0), row_of(pose, 0)))  # a pose may have a scale
+        for place in range(rows.shape[1]):
+            i, j, out = rows[h, place], partners[h, place], values[h, place]
             if i < 0:
                 continue
             point, normal = row_of(moving.surface.points, i), row_of(moving.surface.normals, i)
-            position, turned = transformed(pose, point), rotated(turn, normal)
+            position, turned = transformed(pose, point), scaled(rotated(pose, normal), unscale)
             _write_shape(out, _SHAPE, moving.surface, i)
             out[_PLANES] = meet_planes(moving.planes, point, normal)[0]
             is_on, beyond = meet_planes(fixed.planes, position, turned)
             out[_PLANES + 1], out[_PLANES + 2] = is_on, 2 * math.sqrt(beyond)
             if j >= 0:
                 _write_shape(out, _PARTNER_SHAPE, fixed.surface, j)
-                _write_residuals(out, position, turned, rotated(turn, row_of(moving.surface.centroids, i)), fixed, j)
+                centroid = scaled(rotated(pose, row_of(moving.surface.centroids, i)), unscale)
+                _write_residuals(out, position, turned, centroid, fixed, j)
             if len(fixed.image.ranges):
                 _write_visibility(out, moving, i, fixed, j, position, turned)
 
@@ -122,10 +125,11 @@ def _most_paired(count: int) -> int:
     return round(_PAIRED * count)
 
 
-@kernel
-def _stratified_sample(moving: Surface, fixed: Surface, pose: Points, rows: Indices, weights: Floats) -> Indices:
-    """Fill in the sampled points' rows and weights, and return the rows of their nearest neighbours, or -1."""
-    partners = np.full(len(rows), -1)
+@allocation_free
+def _stratified_sample(
+    moving: Surface, fixed: Surface, pose: Points, rows: Indices, partners: Indices, weights: Floats
+) -> None:
+    """Fill in the sampled points' rows and weights, and the rows of the nearest neighbours that they have."""
     count, paired, unpaired = len(moving.points), 0, 0
     stride, most_paired = golden_stride(count), _most_paired(len(rows))
     most_unpaired = len(rows) - most_paired
@@ -142,7 +146,6 @@ def _stratified_sample(moving: Surface, fixed: Surface, pose: Points, rows: Indi
     for start, most, found in (0, most_paired, paired), (most_paired, most_unpaired, unpaired):
         for place in range(start, start + min(found, most)):
             weights[place] = found / min(found, most) * count / (paired + unpaired)
-    return partners
 
 
 @kernel
@@ -150,7 +153,7 @@ def _tangential(vector: Vector, normal: Vector) -> float:
     return math.sqrt(max(dot(vector, vector) - dot(vector, normal) ** 2, 0.0))
 
 
-@kernel
+@allocation_free
 def _write_shape(out: Floats, first: int, surface: Surface, row: int) -> None:
     """The surface variation, the density, and how far the neighbours lie to one side, as at a scan's boundary."""
     out[first] = 5 * math.sqrt(surface.variation[row])
@@ -158,7 +161,7 @@ def _write_shape(out: Floats, first: int, surface: Surface, row: int) -> None:
     out[first + 2] = 20 * _tangential(row_of(surface.centroids, row), row_of(surface.normals, row))
 
 
-@kernel
+@allocation_free
 def _write_residuals(
     out: Floats, position: Vector, normal: Vector, centroid: Vector, fixed: ScanEvidence, j: int
 ) -> None:
@@ -177,7 +180,7 @@ def _write_residuals(
     out[_RESIDUALS + 7] = math.asinh(1000 * (dot(centroid, other_centroid) - curvature * other_curvature * abs(cosine)))
 
 
-@kernel
+@allocation_free
 def _write_visibility(
     out: Floats, moving: ScanEvidence, i: int, fixed: ScanEvidence, j: int, position: Vector, turned: Vector
 ) -> None:

@@ -1,7 +1,7 @@
 """Whether other poses fit as well as the best one, as in a symmetric part or in structure that repeats.
 
 Odds cannot tell: they grow with the overlap, and the largest overlap of two rows of shelves is seldom the true one.
-What tells two such poses apart is a surface that one of them leaves hovering beside the other scan.
+What tells two such poses apart is ghosting: a surface that one of them leaves just off the other scan.
 """
 
 import numpy as np
@@ -22,7 +22,7 @@ _LEAST_OVERLAP, _FEWER_INLIERS = 0.4, 0.05
 _DEVIATIONS = 3.0
 
 
-def contenders(candidates: Candidates, odds: Points) -> Indices:
+def competing_poses(candidates: Candidates, odds: Points) -> Indices:
     """The rows of the best pose, and then of the different ones that would be believed if they stood alone."""
     order, side = np.argsort(-odds, kind="stable"), candidates.smaller
     best = order[0]
@@ -38,7 +38,7 @@ def contenders(candidates: Candidates, odds: Points) -> Indices:
 
 
 def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:
-    """Of the `contenders`: those that fit as well as any, and those that a conflict rules out."""
+    """Of the `competing_poses`: those that fit as well as any, and those that a conflict rules out."""
     source, target = candidates.problem.source, candidates.problem.target
     poses = coarse_icp(source, target, candidates.refined.poses[rows], 700, 15).poses
     different = np.isin(np.arange(len(rows)), distinct_poses(poses, coarse_surface(source).points, 2 * SAME_POSE))

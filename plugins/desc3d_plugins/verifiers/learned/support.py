@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from desc3d.compute import argmin, kernel, launch
+from desc3d.compute import allocation_free, argmin, kernel, launch
 from desc3d.geometry import (
     Floats,
     Points,
@@ -83,7 +83,7 @@ def _inliers(first: int, last: int, source: Points, target: Points, poses: Point
         sums[h, 2], sums[h, 3] = count_voxels(inliers[:count], INLIER_VOXEL), len(source)
 
 
-@kernel
+@allocation_free
 def _similarity(
     first: int,
     last: int,

@@ -45,12 +45,17 @@ def parameters(component: Any) -> list[tuple[str, str, str, str]]:
             key,
             "required"
             if field.is_required()
-            else json.dumps(field.get_default(call_default_factory=True), default=str),
+            else json.dumps(field.get_default(call_default_factory=True), default=_plain),
             _values(schema["properties"].get(field.alias or key, {})),
             field.description or "",
         )
         for key, field in component.Config.model_fields.items()
     ]
+
+
+def _plain(value: Any) -> Any:
+    """Nested settings as the mapping that a spec would hold."""
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
 
 def _values(schema: dict[str, Any]) -> str:

@@ -153,8 +153,9 @@ def test_nor_is_a_sparse_box_whose_few_keypoints_match_in_one_pose_only(first):
 
 
 @pytest.mark.parametrize("kind", ["plane", "corridor", "box", "cube", "star"])
-def test_nor_between_two_copies_of_a_symmetric_cloud(kind):
-    assert not desc3d.register(hopeless(kind, 0), turned(hopeless(kind, 0))[0]).success
+@pytest.mark.parametrize("seed", [0, 3, 5])
+def test_nor_between_two_copies_of_a_symmetric_cloud(kind, seed):
+    assert not desc3d.register(hopeless(kind, seed), turned(hopeless(kind, seed))[0]).success
 
 
 @pytest.mark.parametrize("kind", ["unrelated rooms", "plane", "corridor", "sphere", "noise", "three points"])

@@ -11,6 +11,7 @@ from desc3d import registry
 from desc3d.deadline import has_deadline
 from desc3d.features import DetectorSource, open_detector
 from desc3d.geometry import Points, Refinement, Scan, coarse_surface, distinct_poses, inverse, overlap_of
+from desc3d.geometry.overlap import count_overlapping, probes
 from desc3d.interfaces import (
     NO_PRIOR,
     SAME_POSE,
@@ -40,6 +41,8 @@ _QUICK_KEYPOINTS = 700
 _FEWEST_KEYPOINTS = 60
 # A first try is made if neither scan has this many times the keypoints of the other.
 _ALIKE = 3
+# A scan that is covered this far may be symmetric, and a first try has too few keypoints to find its other poses.
+_COVERED = 0.9
 # The points and iterations of coarse refinement: for each of many candidates, for the leading few, and for a lone one.
 _SCREENING, _CONVERGING, _LONE = (300, 6), (700, 15), (800, 20)
 _LEADING = 10
@@ -117,7 +120,7 @@ class Registrar:
         """Each level's problem, and the latest outcome if any pose has been found, until one is decided."""
         if levels is None and verification is None and given is None and (level := self.first_try(source, target)):
             problem, found = next(self._search(source, target, [level], None, prior, None))
-            if found and found.confidence >= self.enough:
+            if found and found.confidence >= self.enough and not _covers(problem, found):
                 yield problem, found
                 return
         yield from self._search(
@@ -297,6 +300,12 @@ class Registrar:
             candidates = refine(candidates.poses[:_LEADING], *_CONVERGING) + candidates[_LEADING:]
         candidates = candidates[problem.prior.allows(candidates.poses)]
         return candidates[distinct_poses(candidates.poses, coarse_surface(problem.source).points, SAME_POSE)]
+
+
+def _covers(problem: Problem, found: Verification) -> bool:
+    """Whether the smaller scan lies almost wholly on the other."""
+    pair = problem.source, problem.target
+    return count_overlapping(*pair, found.candidates.poses[found.best]) > _COVERED * probes(*pair)
 
 
 def _overlaps_widely(source: Scan, target: Scan, pose: Points) -> bool:

@@ -16,6 +16,8 @@ _MOST_RIVALS, _PROBES = 12, 6000
 _LEAST_ODDS, _MOST_LAG = 0.0, 6.0
 # Where a scan is covered this far, so does a pose with this share of the inliers, whatever the descriptors say.
 COVERED, _AS_MANY = 0.85, 0.95
+# Only a copy of the same points has a larger share of inliers, which no equivalent pose could match.
+_MOST_INLIERS = 0.97
 # Beside the best pose: its least overlap, and how far its share of inliers may fall short.
 _LEAST_OVERLAP, _FEWER_INLIERS = 0.4, 0.05
 # Two counts of conflicts differ if they are this many standard deviations apart.
@@ -29,6 +31,7 @@ def competing_poses(candidates: Candidates, odds: Points) -> Indices:
     likely = odds > max(_LEAST_ODDS, odds[best] - _MOST_LAG)
     if candidates.coverage(best) > COVERED:
         overlapping, inliers = candidates.contacts[side, best, [OVERLAP, INLIER]]
+        inliers = min(inliers, _MOST_INLIERS * overlapping)
         chance = 2 * np.sqrt(inliers * (1 - inliers / overlapping))  # among few points, two counts differ this much
         likely |= candidates.contacts[side, :, INLIER] > _AS_MANY * inliers - chance
     order = order[likely[order] | (order == best)]

@@ -25,7 +25,7 @@ from desc3d.geometry.voxels import capped
 from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
-from desc3d.registration.registrar import Registrar
+from desc3d.registration.registrar import SURE, Registrar
 
 _MIRROR = -1.0
 # Sensors that are calibrated differ by less than this, as the log of the factor.
@@ -113,7 +113,7 @@ class _Pair:
     def suspects(self) -> Iterator[tuple[float, int]]:
         """Factors for the source's coordinates, each with the levels that it is worth."""
         pose, problem, is_likely = self.estimate.pose, self.estimate.problem, self.estimate.confidence >= SUCCESS
-        mirrored = False
+        mirrored, is_sure = False, self.estimate.confidence >= SURE
         if pose is not None and problem is not None:
             inliers = int(np.sum(problem.matches[:_PROBED].residuals(pose) < TOLERANCE))
             fitted = scale_of(_similarity(self.source, self.target, pose))
@@ -122,13 +122,11 @@ class _Pair:
                 yield fitted, _LEVELS
             probe = _probed(self.registrar, problem, _MIRROR)
             mirrored = probe.inliers >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS)
-            if mirrored and (not is_likely or self._may_fit_better(probe, pose)):
+            if mirrored and (not is_sure or self._may_fit_better(probe, pose)):
                 yield _MIRROR, _LEVELS if problem.thorough or probe.inliers > inliers else 1
             if not is_likely or abs(math.log(fitted)) > _DRIFT:
                 probe = max((_probed(self.registrar, problem, each) for each in _SCALES), key=attrgetter("inliers"))
-                if probe.inliers > max(inliers, _FEWEST_INLIERS) and (
-                    not is_likely or self._may_fit_better(probe, pose)
-                ):
+                if probe.inliers > max(inliers, _FEWEST_INLIERS) and (not is_sure or self._may_fit_better(probe, pose)):
                     yield probe.factor, _LEVELS
         if not is_likely and self.estimate.status != Status.AMBIGUOUS:
             yield from [] if mirrored else [(_MIRROR, 1)]

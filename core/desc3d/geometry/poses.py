@@ -113,7 +113,7 @@ def pose_distances(poses: Points, pose: Points, points: Points) -> Points:
 
 def _embedded(poses: Points, points: Points) -> Points:
     probes = points[:: len(points) // 200 + 1]
-    centre = np.sort(probes, 0)[len(probes) // 2]  # np.median takes five times as long
+    centre = np.sort(probes, 0)[len(probes) // 2]  # the median, without np.median's overhead
     extent = math.sqrt(np.sort(np.square(probes - centre).sum(1))[len(probes) // 2] / 3)
     return np.hstack([poses[:, :3] @ np.append(centre, 1), extent * poses[:, :3, :3].reshape(-1, 9)])
 

@@ -53,7 +53,7 @@ _NEARLY_AS_WELL, _BETTER, _FAR_BETTER = 0.85, 1.04, 2.5
 _CLEANER, _LITTLE_GHOSTING = 0.8, 0.002
 # Unless far more of it fits, it does so by chance if that share is more than doubled, plus this.
 _MUCH_GHOSTING = 0.05
-# The overlap of a probe's mirror image, beside the rigid pose's: if it is less clean, and if it is cleaner.
+# The least overlap of a mirrored pose, over the rigid pose's: if it has more ghosting, and if it has less.
 _WIDER, _NARROWER = 1.6, 0.7
 # How near a point must be to the other surface to fit, in support radii.
 _FITS = 0.05
@@ -167,7 +167,7 @@ class _Pair:
                 return None
             if not self._fits_better(source, target, found.candidates.poses[found.best], factor):
                 return None
-        *_, (problem, found) = (problem, found), *search
+        problem, found = next(search, (problem, found))  # the second level, unless the first decided
         other = self.registrar.finish(problem, found)
         if other.pose is None or other.status != Status.ALIGNED:
             return None

@@ -200,7 +200,21 @@ def test_a_lone_sure_link_is_refused_if_it_drives_a_scan_through_the_others(grap
         assert len(groups.by_size()) == count
 
 
-def test_a_fold_shows_where_it_discontinuities_the_order_of_capture(graph):
+def test_edges_that_agree_outweigh_a_passer_by_in_one_scan(tour):
+    """Only the pairs of the last scan have no edge, so they must not stand for all."""
+    scans = [Scan(points, 0.5, 1 / 15) for points in [*tour[0][:4], np.r_[tour[0][4], 0.6 * tour[0][4]]]]
+
+    def edge(source, target):
+        pose = scans[source].pose_between_scans(scans[target], inverse(tour[1][target]) @ tour[1][source])
+        return Edge.measured(scans, source, target, pose)
+
+    groups, inside = Groups(scans), dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999)
+    groups.join(inside)
+    groups.join(inside | dict.fromkeys([edge(3, 2), edge(3, 1), edge(3, 0)], 0.93))
+    assert len(groups.by_size()) == 1
+
+
+def test_a_fold_shows_where_it_breaks_the_order_of_capture(graph):
     scans, _, edge = graph
     sure, weak = dict.fromkeys([edge(1, 0), edge(2, 1), edge(4, 3)], 0.999), replace(edge(3, 2), overlap=0.8)
     for joint, own, expected in (edge(3, 0, turn=(0, 2.5, 0)), weak, {3}), (edge(3, 1), weak, set()):

@@ -154,14 +154,18 @@ class Groups:
         return sorted(found, key=lambda proposal: -proposal.priority)
 
     def _violation(self, edges: list[Edge], poses: Points) -> float:
-        """Of what each group sees of the other, the share that violates free space: from both sides, if in doubt."""
-        counted = {frozenset((edge.source, edge.target)) for edge in edges}
+        """Of what each group sees of the other, the share that violates free space: from both sides, if in doubt.
+
+        The first edge's own pair was judged by the verifier. Those of the others count, or each further edge that
+        agrees would leave only worse pairs, and raise the share.
+        """
+        verified = {edges[0].source, edges[0].target}
         sides = sorted(map(self.members, self.labels[[edges[0].source, edges[0].target]]), key=len)
         if in_order := next(filter(self._evidence.follows, edges), None):
             sides = [rows[np.argsort(abs(rows - in_order.source), kind="stable")[:_AROUND]] for rows in sides]
         inside, seen = 0.0, float(_IN_VIEW)
         for pair in self.near(sides[0], sides[1], poses):
-            for own, other in () if frozenset(pair) in counted else (pair, pair[::-1]):
+            for own, other in () if set(pair) == verified else (pair, pair[::-1]):
                 pose = inverse(poses[own]) @ poses[other]
                 before, behind, in_view = count_violations(self.scans[other], self.scans[own], pose[None])[0]
                 inside, seen = (

@@ -19,8 +19,8 @@ from desc3d.registration.maps.submaps import overlapped_keyframes, reach_of, sub
 from desc3d.registration.priors import Known
 from desc3d.registration.registrar import Registrar
 
-# At each level, so many places are verified, if they have this share of the best one's prominence, and the last number.
-_MOST_PLACES, _RIVAL, _LEAST_PROMINENCE = 3, 0.6, 1.3
+# Places verified at each level; and the least significance for that, as a share of the best one's and in itself.
+_MOST_PLACES, _RIVAL, _LEAST_SIGNIFICANCE = 3, 0.6, 1.3
 _FEW_KEYPOINTS = 300
 _AMBIGUOUS = 0.45
 # Radii further apart than this factor do not suit each other.
@@ -85,7 +85,11 @@ class Localisation:
             thorough = level > 0 or len(keypoints) < _FEW_KEYPOINTS
             features = scan_features(self.registrar.pipeline, self._source, keypoints)
             found = places(self.registrar, self.contents, index, self._source, features, prior, thorough)[:_MOST_PLACES]
-            yield [place for place in found if place.prominence >= max(_RIVAL * found[0].prominence, _LEAST_PROMINENCE)]
+            yield [
+                place
+                for place in found
+                if place.significance >= max(_RIVAL * found[0].significance, _LEAST_SIGNIFICANCE)
+            ]
 
     def _at(self, place: Place) -> Iterator[Attempt]:
         given = self.registrar.pipeline, self.contents, self._source

@@ -27,14 +27,14 @@ _CHANCE = 4.0, 0.025
 @dataclass(frozen=True)
 class Place:
     """(H, 4, 4) `poses` from the scan's units to the map's, best first; that one's `support`, in voxels of inliers; and
-    the `tiles` that those lie in, those with most first. `prominence` is its support over what chance gives. A guess
+    the `tiles` that those lie in, those with most first. `significance` is its support over what chance gives. A guess
     has none of these.
     """
 
     poses: Points
     support: int = 0
     tiles: Indices | None = None
-    prominence: float = 0.0
+    significance: float = 0.0
 
 
 def index_for(contents: Contents, source: Scan, prior: Prior) -> Index:
@@ -78,4 +78,4 @@ def places(
     listed.sort(key=lambda place: -place.support)
     ranked = [place.support for place in listed[1:4]] or [0]
     chance = min(max(float(np.median(ranked)), _CHANCE[0]), _CHANCE[0] + _CHANCE[1] * len(features.positions))
-    return [replace(place, prominence=place.support / chance) for place in listed if place.support]
+    return [replace(place, significance=place.support / chance) for place in listed if place.support]

@@ -16,11 +16,11 @@ from desc3d.registration.maps.submaps import Submap
 from desc3d.registration.registrar import Registrar
 
 _MATCHES_A_KEYPOINT = 2
-# Chance offers a large map's best places, which a verifier of pairs does not expect. So below this prominence the odds
-# fall, by this power of it.
-_PROMINENT, _POWER = 4.0, 3
+# Chance offers a large map's best places, which a verifier of pairs does not expect. So below this significance the
+# odds fall, by this power of it.
+_SIGNIFICANT, _POWER = 4.0, 3
 _HOPELESS = 0.01
-# Above this prominence, so many of the submap's keypoints are evidence enough.
+# Above this significance, so many of the submap's keypoints are evidence enough.
 _OBVIOUS, _ENOUGH_KEYPOINTS = 8.0, 2000
 
 
@@ -31,10 +31,10 @@ class SubmapRegistrar(Registrar):
         super().__init__(registrar.pipeline, seed=registrar.seed)
         self.submap, self.poses = submap, submap.poses_into(place.poses)
         self.features, count = submap.features, len(submap.features.positions)
-        if place.prominence > _OBVIOUS and count > _ENOUGH_KEYPOINTS:
+        if place.significance > _OBVIOUS and count > _ENOUGH_KEYPOINTS:
             rows = np.arange(_ENOUGH_KEYPOINTS) * count // _ENOUGH_KEYPOINTS
             self.features = ScanFeatures(*(array[rows] for array in vars(submap.features).values()))
-        self.odds_factor = min(place.prominence / _PROMINENT, 1) ** _POWER if place.support else 1.0
+        self.odds_factor = min(place.significance / _SIGNIFICANT, 1) ** _POWER if place.support else 1.0
 
     def search(self, *arguments: Any, **options: Any) -> Iterator[tuple[Problem, Verification | None]]:
         """Most places are chance's, and are given up after the quick level."""

@@ -180,6 +180,14 @@ def test_free_space_lies_between_the_sensor_and_the_scan():
     assert np.mean(nearer > 1) > 0.9 and np.all(on < 1e-3) and np.all(further < -1)
 
 
+def test_a_range_image_stores_and_knows_only_the_directions_that_were_seen():
+    cloud = open_dataset(None)[19].cloud(0)
+    scan = Scan(desc3d.Cloud(cloud.points, viewpoint=np.zeros(3)), 0.5, 1 / 15)
+    seen = range_image(scan)
+    behind = [clearance(seen, tuple(2 * seen.sensor - point)) for point in coarse_surface(scan).points[::20]]
+    assert np.isnan(behind).all() and len(seen.ranges) < seen.tiles.size / 3
+
+
 def test_the_verifier_learns_odds_that_more_support_never_lowers():
     rng, fitted = np.random.default_rng(0), Network(SIGNS)
     lists = rng.normal(size=(300, 5, len(SIGNS)))

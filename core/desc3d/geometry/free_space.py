@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from desc3d.compute import allocation_free, kernel, launch
-from desc3d.geometry.arrays import Floats, Points
+from desc3d.geometry.arrays import Floats, Indices, Points
 from desc3d.geometry.scan import Scan
 from desc3d.geometry.scan_surfaces import COARSE_VOXEL, coarse_surface
 from desc3d.geometry.sensor import cube_pixel, locate_sensor
 from desc3d.geometry.vectors import Vector, add, dot, row_of, transformed
 
-_PIXELS = 128
+_PIXELS, _TILE = 128, 16
 _WIDEST = 8
 _PROBES, _HIDDEN_PROBES, _LOCATING = 400, 1300, 2500
 _UNSEEN = np.float32(1e30)
@@ -23,13 +23,17 @@ VIOLATION_WEIGHT = 0.4
 
 
 class RangeImage(NamedTuple):
-    """A (6, pixels, pixels, 2) cube map of the nearest and the furthest `ranges` from the (3,) `sensor`."""
+    """A cube map of the nearest and the furthest `ranges` from the (3,) `sensor`, as (T, side, side, 2) tiles.
+
+    `tiles` gives each tile's row in `ranges`, by face, row and column. The blank ones, which are most, share a row.
+    """
 
     ranges: Floats
+    tiles: Indices
     sensor: Points
 
 
-NO_RANGE_IMAGE = RangeImage(np.empty((0, _PIXELS, _PIXELS, 2), np.float32), np.zeros(3))
+NO_RANGE_IMAGE = RangeImage(np.empty((0, _TILE, _TILE, 2), np.float32), np.empty((0, 0, 0), np.int64), np.zeros(3))
 
 
 def range_image(scan: Scan) -> RangeImage:
@@ -93,12 +97,14 @@ def _render(scan: Scan) -> RangeImage:
     points, normals = (
         np.ascontiguousarray(each[:: len(each) // _LOCATING + 1]) for each in (surface.points, surface.normals)
     )
-    image = RangeImage(
-        np.full((6, _PIXELS, _PIXELS, 2), [_UNSEEN, 0], np.float32),
-        locate_sensor(points, normals.astype(np.float32), stated, stated=True),
-    )
-    _draw(surface.points, image)
-    return image
+    sensor, count = locate_sensor(points, normals.astype(np.float32), stated, stated=True), _PIXELS // _TILE
+    ranges = np.zeros((6, _PIXELS, _PIXELS, 2), np.float32)
+    ranges[..., 0] = _UNSEEN
+    _draw(surface.points, sensor, ranges)
+    tiles = ranges.reshape(6, count, _TILE, count, _TILE, 2).swapaxes(2, 3).reshape(-1, _TILE, _TILE, 2)
+    is_drawn = tiles[..., 0].min((1, 2)) < _UNSEEN
+    kept, rows = np.unique(np.where(is_drawn, np.arange(len(tiles)), is_drawn.argmin()), return_inverse=True)
+    return RangeImage(tiles[kept], rows.reshape(6, count, count), sensor)
 
 
 @allocation_free
@@ -106,17 +112,18 @@ def clearance(image: RangeImage, position: Vector) -> tuple[float, float]:
     """How many margins a position lies before all that the sensor saw there, and behind it all. NaN if it saw none."""
     ray = add(position, (image.sensor[0], image.sensor[1], image.sensor[2]), -1.0)
     face, row, column = cube_pixel(ray, _PIXELS)
-    length, near, far = math.sqrt(dot(ray, ray)), image.ranges[face, row, column, 0], image.ranges[face, row, column, 1]
+    y, x, side = np.uint64(row), np.uint64(column), np.uint64(_TILE)  # unsigned, they divide by a shift
+    pixel = image.ranges[np.uint64(image.tiles[face, y // side, x // side]), y % side, x % side]
+    length, near, far = math.sqrt(dot(ray, ray)), pixel[0], pixel[1]
     margin = _MARGIN + _MARGIN_OF_RANGE * length if near < _UNSEEN else math.nan
     return (near - length) / margin, (length - far) / margin
 
 
 @kernel
-def _draw(points: Points, image: RangeImage) -> None:
+def _draw(points: Points, sensor: Points, ranges: Floats) -> None:
     """Each point covers its voxel and a little more, so that no surface has holes."""
-    ranges = image.ranges
     for i in range(len(points)):
-        ray = add(row_of(points, i), (image.sensor[0], image.sensor[1], image.sensor[2]), -1.0)
+        ray = add(row_of(points, i), (sensor[0], sensor[1], sensor[2]), -1.0)
         face, row, column = cube_pixel(ray, _PIXELS)
         length, depth = math.sqrt(dot(ray, ray)), max(abs(ray[0]), abs(ray[1]), abs(ray[2]), 1e-9)
         half = int(min(0.9 * COARSE_VOXEL / depth * _PIXELS / 2 + 1, _WIDEST))

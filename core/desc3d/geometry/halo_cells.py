@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from desc3d.compute import allocation_free, kernel
+from desc3d.compute import allocation_free
 from desc3d.geometry.arrays import Floats, Indices, Points
 from desc3d.geometry.cells import cell_keys, cell_of, grouped, key_of, number_cells, slot_of
 from desc3d.geometry.vectors import Vector
@@ -38,22 +38,20 @@ NO_HALO_CELLS = HaloCells(
 
 def halo_cells(points: Points, radius: float) -> HaloCells:
     """For searches up to `radius` among (N, 3) points. Each is stored 8 times."""
-    return HaloCells(*_filled(points, radius), 2.0 * radius)
-
-
-@kernel
-def _filled(points: Points, radius: float) -> tuple[Indices, Indices, NDArray[np.int32], Floats]:
-    keys = np.empty((len(points), 8), np.int64)
-    for corner in range(8):
-        keys[:, corner] = cell_keys(points + radius * _CORNERS[corner], 2 * radius)
-    cells, table, count = number_cells(keys.ravel(), len(points) // 4)
+    corners = np.tile(points, 8) + radius * _CORNERS.ravel()
+    cells, table, count = number_cells(cell_keys(corners.reshape(-1, 3), 2.0 * radius), len(points) // 4)
     entries, firsts = grouped(cells, count, np.arange(len(cells)))
     rows, columns = np.zeros(len(cells) + _RUN, np.int32), np.zeros((3, len(cells) + _RUN), np.float32)
-    for place in range(len(columns[0])):
-        rows[place] = entries[min(place, len(cells) - 1)] // 8
+    _fill(points, entries, rows, columns)
+    return HaloCells(table, firsts, rows, columns, 2.0 * radius)
+
+
+@allocation_free
+def _fill(points: Points, entries: Indices, rows: NDArray[np.int32], columns: Floats) -> None:
+    for place in range(len(rows)):
+        rows[place] = entries[min(place, len(entries) - 1)] // 8
         for axis in range(3):
             columns[axis, place] = points[rows[place], axis]
-    return table, firsts.copy(), rows, columns
 
 
 @allocation_free

@@ -200,7 +200,7 @@ def test_a_lone_sure_link_is_refused_if_it_drives_a_scan_through_the_others(grap
         assert len(groups.by_size()) == count
 
 
-def test_edges_that_agree_outweigh_a_passer_by_in_one_scan(tour):
+def test_edges_that_agree_outweigh_a_moving_object_in_one_scan(tour):
     """Only the pairs of the last scan have no edge, so they must not stand for all."""
     scans = [Scan(points, 0.5, 1 / 15) for points in [*tour[0][:4], np.r_[tour[0][4], 0.6 * tour[0][4]]]]
 

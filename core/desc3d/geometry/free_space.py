@@ -25,7 +25,7 @@ VIOLATION_WEIGHT = 0.4
 class RangeImage(NamedTuple):
     """A cube map of the nearest and the furthest `ranges` from the (3,) `sensor`, as (T, side, side, 2) tiles.
 
-    `tiles` gives each tile's row in `ranges`, by face, row and column. The blank ones, which are most, share a row.
+    `tiles` gives each tile's row in `ranges`, by face, row and column. All blank tiles share one row.
     """
 
     ranges: Floats

@@ -156,8 +156,8 @@ class Groups:
     def _violation(self, edges: list[Edge], poses: Points) -> float:
         """Of what each group sees of the other, the share that violates free space: from both sides, if in doubt.
 
-        The first edge's own pair was judged by the verifier. Those of the others count, or each further edge that
-        agrees would leave only worse pairs, and raise the share.
+        Only the first edge's pair is left out, since the verifier has judged it. If every agreeing edge's pair were,
+        the share would be that of the worst pairs, and would rise with the evidence for the merge.
         """
         verified = {edges[0].source, edges[0].target}
         sides = sorted(map(self.members, self.labels[[edges[0].source, edges[0].target]]), key=len)

@@ -12,6 +12,7 @@ from desc3d.geometry import (
     Scan,
     coarse_icp,
     extreme_axis,
+    inverse,
     make_pose,
     move,
     overlap_of,
@@ -182,3 +183,10 @@ def test_thinning_moves_with_the_cloud(room):
     before, after = Scan(room[0], 0.3, voxel=0.2), Scan(move(room[0][::-1], pose), 0.3, voxel=0.2)
     assert len(before.points) == len(after.points) < len(room[0]) / 3
     assert after.tree.query(after.to_local(move(before.to_cloud(before.points), pose)))[0].max() < 1e-6
+
+
+@pytest.mark.parametrize("factor", [1, -1, 0.95, 1000])
+def test_inverse_undoes_a_pose_a_mirror_image_and_a_similarity(factor):
+    rng = np.random.default_rng(0)
+    pose = make_pose(factor * random_rotation(rng), rng.normal(size=3))
+    np.testing.assert_allclose(inverse(pose) @ pose, np.eye(4), atol=1e-12)

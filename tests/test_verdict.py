@@ -1,6 +1,7 @@
 """What `register` says of mirrored, scaled, symmetric and repeating scans, and what the user can do then."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from desc3d.datasets import open_dataset
 from desc3d.geometry import make_pose, move, pose_error, random_rotation
 from desc3d.interfaces import Status
 from desc3d.registration import diagnosis
+from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.registrar import Registrar
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, Solids
@@ -59,14 +61,40 @@ def test_a_mirrored_scan_is_named(room, axes):
 
 
 @pytest.mark.parametrize(
-    ("rigid", "mirrored", "status"), [(0.99, 0.99, "mirrored"), (0.99, 0.85, "aligned"), (0.85, 0.85, "uncertain")]
+    ("rigid", "mirrored", "gain", "status"),
+    [
+        (0.99, 0.99, 2.0, "mirrored"),
+        (0.85, 0.999, 0.8, "mirrored"),
+        (0.99, 0.99, 1.2, "aligned"),
+        (0.99, 0.85, 2.0, "aligned"),
+        (0.85, 0.85, 2.0, "uncertain"),
+    ],
 )
-def test_only_a_sure_mirror_image_is_named_or_outweighs_a_sure_pose(monkeypatch, rigid, mirrored, status):
-    monkeypatch.setattr(diagnosis._Pair, "suspects", lambda pair: [(-1.0, 2)])
-    monkeypatch.setattr(diagnosis._Pair, "confirmed", lambda pair, factor, levels: (factor, mirrored))
+def test_a_mirror_image_is_weighed_by_its_odds_and_its_fitness(room, monkeypatch, rigid, mirrored, gain, status):
+    registrar = Registrar(desc3d.compose("default"))
+    source, target = downsample(registrar.pipeline, *map(desc3d.Cloud, room[:2]))
     estimate = Estimate(np.eye(4), rigid, Status.ALIGNED, "", None)
-    found = diagnosis.diagnosed(Registrar(desc3d.compose("default")), None, None, estimate, None)
+    monkeypatch.setattr(diagnosis._Pair, "suspects", lambda pair: [(-1.0, 2)])
+    monkeypatch.setattr(diagnosis, "fitness", lambda ours, *_: 1 if ours is source else gain)
+    monkeypatch.setattr(registrar, "finish", lambda *_: replace(estimate, confidence=mirrored))
+    found = diagnosis.diagnosed(registrar, source, target, estimate, None)
     assert found.status == status and ("mirror" in found.reason) == (found.confidence < 0.5) == (status != "aligned")
+
+
+@pytest.mark.parametrize(
+    ("dataset", "index", "factor", "cause"),
+    [
+        ("simulated", 209, -1, "mirror"),
+        ("simulated", 319, 0.95, "scale"),
+        ("simulated", 369, 1.05, "scale"),
+        ("sites", 309, 0.9, "scale"),
+        ("parts", 199, 0.95, "scale"),
+    ],
+)
+def test_a_changed_scan_is_declined_though_a_rigid_pose_fits_much_of_it(dataset, index, factor, cause):
+    scene = open_dataset(dataset)[index]
+    result = desc3d.register(factor * scene.cloud(1).points, scene.cloud(0).points)
+    assert not result.success and cause in result.reason
 
 
 def test_a_mirrored_scan_is_left_out_of_many(tour):

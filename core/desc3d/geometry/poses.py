@@ -22,7 +22,9 @@ def make_pose(rotation: Points | None = None, translation: Points | None = None)
 
 
 def inverse(pose: Points) -> Points:
-    return make_pose(pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3])
+    """Of a rigid pose or a similarity."""
+    back = pose[:3, :3].T / np.square(pose[:3, 0]).sum()
+    return make_pose(back, -back @ pose[:3, 3])
 
 
 def scale_of(similarity: Points) -> float:

@@ -6,30 +6,24 @@ Cheap probes on the matches raise a suspicion. It is confirmed by registering ag
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
+from scipy.special import logit
 
-from desc3d.geometry import (
-    Cloud,
-    Points,
-    Scan,
-    coarse_icp,
-    evenly_spaced,
-    make_pose,
-    pick_radius,
-    scale_of,
-)
-from desc3d.geometry.overlap import count_ghosting, distances_to, ghosting_share, is_scale_free
+from desc3d.geometry import Cloud, Points, Scan, coarse_icp, make_pose, pick_radius, scale_of
+from desc3d.geometry.overlap import count_overlapping, ghosting_share, is_scale_free
 from desc3d.geometry.voxels import capped
 from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
-from desc3d.registration.registrar import SURE, Registrar
+from desc3d.registration.registrar import Registrar
+from desc3d.registration.similarity import LEAST_SCALING, better_similarity, fitness, similarity_icp
 
 _MIRROR = -1.0
-# Sensors that are calibrated differ by less than this, as the log of the factor.
-_LEAST_SCALING = 0.035
+# A factor is named as a ratio of units if their logs differ by less than this.
+_NEAR_UNITS = 0.035
 # The solver's tolerance bridges the gaps between these, and descriptors still match across them.
 _SCALES = (0.7, 0.8, 0.9, 1 / 0.9, 1 / 0.8, 1 / 0.7)
 _UNITS = {
@@ -44,25 +38,25 @@ _UNITS = {
     2.54: ("centimetres", "inches"),
 }
 # A probe uses this many of the best matches. A suspicion takes this many inliers, and this share of the pose's.
-_PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.5
-# From a pose that fits only a corner, ICP moves at least this far towards a very different scale.
-_DRIFT = 0.012
-# How well the changed scan fits, beside the best rigid pose.
-_NEARLY_AS_WELL, _BETTER, _FAR_BETTER = 0.85, 1.04, 2.5
-# It fits more cleanly if the share of ghost points is this many times as large, less the second number.
-_CLEANER, _LITTLE_GHOSTING = 0.8, 0.002
-# Unless far more of it fits, it does so by chance if that share is more than doubled, plus this.
+_PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.4
+# The changed scan's fitness, over the best rigid pose's.
+_BETTER, _FAR_BETTER = 1.04, 2.5
+# Unless far more of it fits, it does so by chance if the share of ghost points is more than doubled, plus this.
 _MUCH_GHOSTING = 0.05
-# The least overlap of a mirrored pose, over the rigid pose's: if it has more ghosting, and if it has less.
-_WIDER, _NARROWER = 1.6, 0.7
-# How near a point must be to the other surface to fit, in support radii.
-_FITS = 0.05
+# In log odds: what each unit of the log of that ratio counts, and the prior against a mirrored scan.
+_GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
+# The confidence that a mirror image is assumed to reach until it is registered, and the highest that counts.
+_HOPED_FOR, _SUREST = 0.999, 0.9999
 _LEVELS = 2
 # Where no pose is likely, chance raises suspicions. One is dropped if its first level is less confident than this.
 _PROMISING = 0.3
 _PERHAPS_MIRRORED = (
     "the scans fit better if one is mirrored, though not surely; check the order and the signs of their axes, or use"
     " scans that share more"
+)
+_PERHAPS_SCALED = (
+    "the scans fit a little better if the source's scale is multiplied by {:.3g}; check the sensors' calibration, or"
+    " use --scale, or scans that share more"
 )
 
 
@@ -84,12 +78,13 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
             status, reason = Status.SCALE, _scale_reason(found[0])
         elif found[1] >= registrar.enough:
             status, reason = Status.MIRRORED, Status.MIRRORED.reason
-        elif estimate.confidence < registrar.enough:
+        else:
             status, reason = Status.UNCERTAIN, _PERHAPS_MIRRORED
-        else:  # few scans are mirrored, and chance gives many a likely mirror image
-            continue
         confidence = min(estimate.confidence, 1 - found[1])
         return replace(estimate, confidence=confidence, status=status, reason=reason, alternatives=())
+    if estimate.status == Status.ALIGNED and pair.fitted_scale:
+        reason = _PERHAPS_SCALED.format(pair.fitted_scale)
+        return replace(estimate, confidence=SUCCESS, status=Status.UNCERTAIN, reason=reason)
     return estimate
 
 
@@ -110,44 +105,43 @@ class _Pair:
     estimate: Estimate
     given: Matches | None
 
+    @cached_property
+    def fitted_scale(self) -> float | None:
+        """Another scale, if one fits better near a likely pose."""
+        pose, problem = self.estimate.pose, self.estimate.problem
+        if pose is None or problem is None or problem.prior.scaling or self.estimate.confidence < SUCCESS:
+            return None
+        # A wall that only a guess or its colour places would overlap more at almost any other scale.
+        if (self.estimate.held or self.estimate.by_colour) and is_scale_free(self.source, self.target, pose):
+            return None
+        found = better_similarity(self.source, self.target, pose, problem.matches[:_PROBED])
+        return None if found is None else scale_of(found)
+
     def suspects(self) -> Iterator[tuple[float, int]]:
         """Factors for the source's coordinates, each with the levels that it is worth."""
         pose, problem, is_likely = self.estimate.pose, self.estimate.problem, self.estimate.confidence >= SUCCESS
-        mirrored, is_sure = False, self.estimate.confidence >= SURE
+        mirrored = False
         if pose is not None and problem is not None:
+            if self.fitted_scale:
+                yield self.fitted_scale, _LEVELS
             inliers = int(np.sum(problem.matches[:_PROBED].residuals(pose) < TOLERANCE))
-            fitted = scale_of(_similarity(self.source, self.target, pose))
-            is_scaled = is_likely and abs(math.log(fitted)) > _LEAST_SCALING
-            if is_scaled and not is_scale_free(self.source, self.target, pose):
-                yield fitted, _LEVELS
             probe = _probed(self.registrar, problem, _MIRROR)
             mirrored = probe.inliers >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS)
-            if mirrored and (not is_sure or self._may_fit_better(probe, pose)):
+            if mirrored and (not is_likely or self._may_be_mirrored(probe, pose)):
                 yield _MIRROR, _LEVELS if problem.thorough or probe.inliers > inliers else 1
-            if not is_likely or abs(math.log(fitted)) > _DRIFT:
+            if self.estimate.confidence < self.registrar.enough:
                 probe = max((_probed(self.registrar, problem, each) for each in _SCALES), key=attrgetter("inliers"))
-                if probe.inliers > max(inliers, _FEWEST_INLIERS) and (not is_sure or self._may_fit_better(probe, pose)):
+                if probe.inliers > max(inliers, _FEWEST_INLIERS):
                     yield probe.factor, _LEVELS
         if not is_likely and self.estimate.status != Status.AMBIGUOUS:
             yield from [] if mirrored else [(_MIRROR, 1)]
             yield from ((factor, _LEVELS) for factor in _unit_factors(self.source.cloud, self.target.cloud))
 
-    def _may_fit_better(self, probe: _Probe, rigid: Points) -> bool:
-        """A lenient `_fits_better` for the probe's own poses. It spares most ordinary pairs a second registration."""
-        scaling = probe.factor != _MIRROR
-        ghosting, overlapping = count_ghosting(self.source, self.target, rigid)
-        before = ghosting / (overlapping + 1)
-        for pose in coarse_icp(self.source, self.target, probe.poses, 300, 10, scaling).poses:
-            if scaling:
-                is_scaled = abs(math.log(scale_of(pose))) > _LEAST_SCALING
-                if is_scaled and _fit(self.source, self.target, pose) > _fit(self.source, self.target, rigid):
-                    return True
-                continue
-            ghosting, own = count_ghosting(self.source, self.target, pose)
-            gain, after = own / (overlapping + 1), ghosting / (own + 1)
-            if (gain > _WIDER and after < 2 * before + _MUCH_GHOSTING) or (gain > _NARROWER and after < before):
-                return True
-        return False
+    def _may_be_mirrored(self, probe: _Probe, rigid: Points) -> bool:
+        """Whether one of the probe's poses would win, were it sure. It spares most pairs a second registration."""
+        poses = coarse_icp(self.source, self.target, probe.poses, 300, 10).poses
+        before, *after = (count_overlapping(self.source, self.target, pose) for pose in (rigid, *poses))
+        return _outweighs(_HOPED_FOR, self.estimate.confidence, max(after) / (before + 1))
 
     def confirmed(self, factor: float, levels: int) -> tuple[float, float] | None:
         """The exact factor and its confidence, if the scans then align, and better than they did."""
@@ -165,7 +159,7 @@ class _Pair:
         if self.estimate.confidence < SUCCESS and _is_slight(factor) and confidence < self.registrar.enough:
             if found is None or confidence < _PROMISING:
                 return None
-            if not self._fits_better(source, target, found.candidates.poses[found.best], factor):
+            if not self._fits_better(source, target, found.candidates.poses[found.best], factor, confidence):
                 return None
         problem, found = next(search, (problem, found))  # the second level, unless the first decided
         other = self.registrar.finish(problem, found)
@@ -173,22 +167,21 @@ class _Pair:
             return None
         pose, exact = other.pose, factor
         if factor != _MIRROR:
-            pose = _similarity(source, target, pose)
-            if abs(math.log(exact := factor * scale_of(pose))) <= _LEAST_SCALING:
+            pose = similarity_icp(source, target, pose)
+            if abs(math.log(exact := factor * scale_of(pose))) <= LEAST_SCALING:
                 return None
-        return (exact, other.confidence) if self._fits_better(source, target, pose, factor) else None
+        return (exact, other.confidence) if self._fits_better(source, target, pose, factor, other.confidence) else None
 
-    def _fits_better(self, source: Scan, target: Scan, pose: Points, factor: float) -> bool:
+    def _fits_better(self, source: Scan, target: Scan, pose: Points, factor: float, confidence: float) -> bool:
         if (rigid := self.estimate.pose) is None:
             return True
-        gain = _fit(source, target, pose) / (_fit(self.source, self.target, rigid) + 1e-9)
+        gain = fitness(source, target, pose) / (fitness(self.source, self.target, rigid) + 1e-9)
+        if factor == _MIRROR and self.estimate.confidence >= SUCCESS:
+            return _outweighs(confidence, self.estimate.confidence, gain)
         before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)
         if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
-        if factor != _MIRROR or self.estimate.confidence < SUCCESS:
-            return gain > _BETTER
-        # A room's corner is nearly its own mirror image, which may overlap more than the truth does, but less cleanly.
-        return gain > _FAR_BETTER or (gain > _NEARLY_AS_WELL and after < _CLEANER * before - _LITTLE_GHOSTING)
+        return gain > _BETTER
 
     def _changed(self, factor: float) -> tuple[Scan, Scan, tuple[float, float]]:
         """The scans with the source multiplied by the factor or, where that is less work, the target divided by it."""
@@ -226,15 +219,13 @@ def _probed(registrar: Registrar, problem: Problem, factor: float) -> _Probe:
     return _Probe(factor, inliers, poses @ make_pose(factor * np.eye(3)))
 
 
-def _similarity(source: Scan, target: Scan, pose: Points) -> Points:
-    return np.asarray(coarse_icp(source, target, pose[None], 500, 12, scaling=True).poses[0])
+def _outweighs(mirrored: float, rigid: float, gain: float) -> bool:
+    """Of two confidences, and the mirror image's fitness over the rigid pose's.
 
-
-def _fit(source: Scan, target: Scan, pose: Points) -> float:
-    """The geometric mean of each scan's share that lies closely on the other, so shrinking one gains nothing."""
-    sides = (source, target, pose), (target, source, np.asarray(np.linalg.inv(pose), np.float64))
-    gaps = [distances_to(other, evenly_spaced(own, 1500), moving) for own, other, moving in sides]
-    return math.sqrt(math.prod(np.nan_to_num(1 - np.square(each / _FITS)).clip(0).mean() for each in gaps))
+    A room's corner is nearly its own mirror image, so either measure alone often favours the wrong one.
+    """
+    ours, theirs = logit(np.clip([mirrored, rigid], 0, _SUREST))
+    return bool(ours - theirs + _GAIN_WEIGHT * math.log(gain + 1e-9) > _PRIOR_AGAINST)
 
 
 def _unit_factors(source: Cloud, target: Cloud) -> list[float]:
@@ -249,7 +240,7 @@ def _unit_factors(source: Cloud, target: Cloud) -> list[float]:
 def _scale_reason(factor: float) -> str:
     for ratio, names in _UNITS.items():
         for exact, (ours, theirs) in (1 / ratio, names), (ratio, names[::-1]):
-            if abs(math.log(factor / exact)) < _LEAST_SCALING:
+            if abs(math.log(factor / exact)) < _NEAR_UNITS:
                 return (
                     f"the scans differ in scale, as if the source's units were {ours} and the target's {theirs};"
                     f" they align with --scale, or once the source's coordinates are multiplied by {exact:.6g}"

@@ -66,8 +66,8 @@ class Circular(Encoder):
         ring = ring.transpose(0, 1).contiguous()
         for depth, (layer, dilation) in enumerate(zip(self.layers, self.config.dilations, strict=True)):
             forth, mixing, back = _fourier_factors(members, dilation)
-            taps = cast(Tensor, layer.weight).unflatten(1, (_TAPS, -1)).permute(1, 2, 0)
-            products = torch.tensordot(forth, ring, 1) @ torch.tensordot(mixing, taps, 1)
+            taps = cast(Tensor, layer.weight).unflatten(1, (_TAPS, -1)).transpose(0, 1)
+            products = torch.tensordot(forth, ring, 1) @ torch.tensordot(mixing, taps, 1).mT
             change = torch.tensordot(back, products, 1).add_(layer.bias).relu_()
             ring = change + ring if depth else change
         return rectified(self.last, ring).view(members, count, self.config.size).transpose(0, 1)

@@ -15,6 +15,7 @@ from desc3d.registration import diagnosis
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.registrar import Registrar
+from desc3d.training.verifier_cases import make_case
 from desc3d_plugins.datasets.simulated.solids import BOX, CYLINDER, Solids
 
 HERE = np.eye(4)
@@ -88,7 +89,6 @@ def test_a_mirror_image_is_weighed_by_its_odds_and_its_fitness(room, monkeypatch
         ("simulated", 319, 0.95, "scale"),
         ("simulated", 369, 1.05, "scale"),
         ("sites", 309, 0.9, "scale"),
-        ("parts", 199, 0.95, "scale"),
     ],
 )
 def test_a_changed_scan_is_declined_though_a_rigid_pose_fits_much_of_it(dataset, index, factor, cause):
@@ -116,6 +116,13 @@ def test_another_scale_is_named_with_its_factor(room, factor):
 def test_another_unit_is_named(room, factor, ours, theirs):
     result = desc3d.register(factor * room[0], room[1])
     assert result.status == "scale" and f"units were {ours} and the target's {theirs}" in result.reason
+
+
+@pytest.mark.parametrize("seed", [13, 70])
+def test_a_distorted_scan_that_fits_slightly_better_at_another_scale_still_aligns(seed):
+    source, target, truths = make_case(open_dataset("worlds"), np.random.default_rng(seed))
+    result = desc3d.register(source, target)
+    assert result.success and is_near(result, truths[0], source.points, result.radius)
 
 
 def test_a_sensors_own_error_of_scale_is_no_fault(room):

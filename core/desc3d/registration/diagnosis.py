@@ -19,11 +19,9 @@ from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, St
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.registrar import Registrar
-from desc3d.registration.similarity import LEAST_SCALING, better_similarity, fitness, similarity_icp
+from desc3d.registration.similarity import LEAST_GAIN, LEAST_SCALING, better_similarity, fitness, similarity_icp
 
 _MIRROR = -1.0
-# A factor is named as a ratio of units if their logs differ by less than this.
-_NEAR_UNITS = 0.035
 # The solver's tolerance bridges the gaps between these, and descriptors still match across them.
 _SCALES = (0.7, 0.8, 0.9, 1 / 0.9, 1 / 0.8, 1 / 0.7)
 _UNITS = {
@@ -39,11 +37,10 @@ _UNITS = {
 }
 # A probe uses this many of the best matches. A suspicion takes this many inliers, and this share of the pose's.
 _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.4
-# The changed scan's fitness, over the best rigid pose's.
-_BETTER, _FAR_BETTER = 1.04, 2.5
-# Unless far more of it fits, it does so by chance if the share of ghost points is more than doubled, plus this.
-_MUCH_GHOSTING = 0.05
-# In log odds: what each unit of the log of that ratio counts, and the prior against a mirrored scan.
+# Unless the changed scan's fitness is this many times the rigid pose's, it fits by chance if the share of ghost points
+# is more than doubled, plus the second number.
+_FAR_BETTER, _MUCH_GHOSTING = 2.5, 0.05
+# In log odds: the weight of the log of that gain in fitness, and the prior against a mirrored scan.
 _GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
 # The confidence that a mirror image is assumed to reach until it is registered, and the highest that counts.
 _HOPED_FOR, _SUREST = 0.999, 0.9999
@@ -55,8 +52,8 @@ _PERHAPS_MIRRORED = (
     " scans that share more"
 )
 _PERHAPS_SCALED = (
-    "the scans fit a little better if the source's scale is multiplied by {:.3g}; check the sensors' calibration, or"
-    " use --scale, or scans that share more"
+    "the scans fit better if the source's scale is multiplied by {:.3g}, though not surely; check the sensors'"
+    " calibration, or try --scale"
 )
 
 
@@ -181,7 +178,7 @@ class _Pair:
         before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)
         if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
-        return gain > _BETTER
+        return gain > LEAST_GAIN
 
     def _changed(self, factor: float) -> tuple[Scan, Scan, tuple[float, float]]:
         """The scans with the source multiplied by the factor or, where that is less work, the target divided by it."""
@@ -240,7 +237,7 @@ def _unit_factors(source: Cloud, target: Cloud) -> list[float]:
 def _scale_reason(factor: float) -> str:
     for ratio, names in _UNITS.items():
         for exact, (ours, theirs) in (1 / ratio, names), (ratio, names[::-1]):
-            if abs(math.log(factor / exact)) < _NEAR_UNITS:
+            if abs(math.log(factor / exact)) < LEAST_SCALING:
                 return (
                     f"the scans differ in scale, as if the source's units were {ours} and the target's {theirs};"
                     f" they align with --scale, or once the source's coordinates are multiplied by {exact:.6g}"

@@ -9,7 +9,12 @@ from desc3d.geometry.overlap import distances_to
 from desc3d.interfaces import TOLERANCE, Matches
 
 # Sensors that are calibrated differ by less than this, as the log of the factor.
-LEAST_SCALING = 0.03
+LEAST_SCALING = 0.035
+# Drift makes part of a scan fit a little better at another scale. So the mean of ICP's two logs must be this large, and
+# the fitness this many times as high.
+_LEAST_MEAN_SCALING, LEAST_GAIN = 0.03, 1.04
+# Bare ground fits nearly as well at any scale, so any gain will do if the matches' support is this many times as high.
+_MORE_SUPPORT = 1.1
 # ICP samples the overlap once, so it starts again if it moves the scale this far.
 _UNCONVERGED = 0.015
 # The scales among which the matches vote, and how many inliers they need to.
@@ -18,21 +23,21 @@ _FACTORS, _FEWEST_INLIERS = np.exp(0.025 * np.arange(-12, 13)), 3
 _FITS, _PROBES = 0.05, 1500
 
 
-def is_scaled(similarity: Points) -> bool:
-    return abs(math.log(scale_of(similarity))) > LEAST_SCALING
-
-
 def better_similarity(source: Scan, target: Scan, rigid: Points, matches: Matches) -> Points | None:
-    """A (4, 4) similarity near the pose that `is_scaled` and fits better than it, if there is one.
+    """A (4, 4) similarity near the pose that clearly has another scale and fits better, if there is one.
 
     ICP tends to shrink the scan that it moves, so each is moved in turn, and the better `fitness` decides.
     """
     start = _voted(rigid, matches)
     found = [similarity_icp(source, target, start), inverse(similarity_icp(target, source, inverse(start)))]
-    if not any(map(is_scaled, found)):
+    logs = np.log([scale_of(pose) for pose in found])
+    if abs(logs.mean()) <= _LEAST_MEAN_SCALING:
         return None
-    best = max([rigid, *found], key=lambda pose: fitness(source, target, pose))
-    return best if is_scaled(best) else None
+    before, *after = (fitness(source, target, pose) for pose in (rigid, *found))
+    best = int(np.argmax(after))
+    is_supported = _support(matches.residuals(found[best])) > _MORE_SUPPORT * _support(matches.residuals(rigid))
+    fits_better = after[best] > (1 if is_supported else LEAST_GAIN) * before
+    return found[best] if fits_better and abs(logs[best]) > LEAST_SCALING else None
 
 
 def similarity_icp(source: Scan, target: Scan, pose: Points) -> Points:
@@ -57,6 +62,11 @@ def _voted(rigid: Points, matches: Matches) -> Points:
         return rigid
     moved = move(matches.source, rigid)
     here, there = moved[inliers].mean(0), matches.target[inliers].mean(0)
-    squares = np.square(_FACTORS[:, None, None] * (moved - here) - (matches.target - there)).sum(2)
-    factor = _FACTORS[(1 - squares / TOLERANCE**2).clip(0).sum(1).argmax()]
+    residuals = np.linalg.norm(_FACTORS[:, None, None] * (moved - here) - (matches.target - there), axis=2)
+    factor = _FACTORS[_support(residuals).argmax()]
     return np.asarray(make_pose(factor * np.eye(3), there - factor * here) @ rigid)
+
+
+def _support(residuals: Points) -> Points:
+    """The inliers along the last axis, softly counted."""
+    return np.asarray((1 - np.square(residuals / TOLERANCE)).clip(0).sum(-1))

@@ -36,7 +36,7 @@ from desc3d.registration.planar import flattened, planar_hypotheses
 from desc3d.registration.starts import starts_near
 
 # Shortcuts are taken only from this confidence. Below it, they let mirrored and scaled scans pass.
-SURE = 0.99
+_SURE = 0.99
 # A first level with no more keypoints than this is meant for easy pairs.
 _QUICK_KEYPOINTS = 700
 # With fewer than this, it would miss the other poses of a symmetric shape, so it does not end the search.
@@ -122,7 +122,7 @@ class Registrar:
         """Each level's problem, and the latest outcome if any pose has been found, until one is decided."""
         if levels is None and verification is None and given is None and (level := self.first_try(source, target)):
             problem, found = next(self._search(source, target, [level], None, prior, None))
-            if found and found.confidence >= max(self.enough, SURE) and not _covers(problem, found):
+            if found and found.confidence >= max(self.enough, _SURE) and not _covers(problem, found):
                 yield problem, found
                 return
         yield from self._search(

@@ -20,7 +20,7 @@ from desc3d.geometry.model_views import count_in_view, is_supported
 from desc3d.geometry.motions import Motions
 from desc3d.geometry.neighbours import Grid, Neighbours
 from desc3d.geometry.oriented import SceneSurface, background_of, diameter_of, model_surface, scene_surface
-from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, is_above, is_ghost, overlap_of
+from desc3d.geometry.overlap import denoised_eigenvalue, free_motions, is_above, is_ghost, overlap_of, overlapping
 from desc3d.geometry.poses import (
     distinct_poses,
     fit_pose,
@@ -127,6 +127,7 @@ __all__ = [
     "nearest",
     "nearest_rows",
     "overlap_of",
+    "overlapping",
     "pair_radius",
     "pick_radius",
     "point_to_plane_icp",

@@ -1,6 +1,8 @@
 """A verifier that is fitted on simulated pairs."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,9 @@ from desc3d_plugins.verifiers.learned.features import GEOMETRIC, SIGNS, planar_l
 from desc3d_plugins.verifiers.learned.instances import INSTANCE_SIGNS, instance_features, instance_labels
 from desc3d_plugins.verifiers.learned.labels import equivalent, label
 from desc3d_plugins.verifiers.learned.network import Network
+from desc3d_plugins.verifiers.learned.point_features import point_features
 from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
+from desc3d_plugins.verifiers.learned.restarts import better_minimum
 from desc3d_plugins.verifiers.learned.rivals import COVERED, competing_poses, fitting
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 
@@ -65,6 +69,8 @@ _FEW_POINTS, _MANY_POINTS = 192, 576
 # Its share of the log odds falls to none between these ratios of the scans' areas. It doubts the right poses of real
 # models in clutter, which fit less closely than simulated ones.
 _POINTNET_SHARE, _UNEQUAL = 0.8, (4.0, 8.0)
+# Between these confidences, ICP is restarted around so many of the leading poses.
+_IN_DOUBT, _RESTARTED = (0.03, 0.95), 2
 
 
 class Learned(LearnedVerifier):
@@ -107,12 +113,12 @@ class Learned(LearnedVerifier):
         return np.asarray(expit(self.instance.log_odds(instance_features(model, scene, candidates))))
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
-        measured = Candidates.measured(problem, candidates)
-        scored = replace(measured, odds=self._log_odds(measured))
+        scored = self._scored(Candidates.measured(problem, candidates))
         # A quick level has too few candidates to choose among rivals, or to list them. Any rival sends it on.
         return _verification(scored, scored.odds) if problem.thorough else _among_rivals(scored)
 
     def conclude(self, verification: Verification) -> Verification:
+        verification = self._after_restarts(verification)
         candidates: Candidates = verification.state
         problem, pose = candidates.problem, candidates.refined.poses[verification.best]
         if objection := _objection(candidates, verification):
@@ -163,6 +169,29 @@ class Learned(LearnedVerifier):
         if rows:
             self.instance.fit(rows, seed, _INSTANCES_A_STEP)
 
+    def _after_restarts(self, verification: Verification) -> Verification:
+        """If the result is in doubt, with any better local minima near the leading poses."""
+        candidates: Candidates = verification.state
+        problem = candidates.problem
+        in_doubt = problem.thorough and _IN_DOUBT[0] < verification.confidence < _IN_DOUBT[1]
+        if not in_doubt or problem.prior.planar or not self._pointnet_share(candidates):
+            return verification
+
+        def log_odds(poses: Points) -> Points:
+            return self.pointnet.log_odds(point_features(problem.source, problem.target, poses, True, _MANY_POINTS))
+
+        rows = np.argsort(-candidates.odds, kind="stable")[:_RESTARTED]
+        if not (found := reduce(add, (better_minimum(problem, candidates.refined[[row]], log_odds) for row in rows))):
+            return verification
+        scored = self._scored(candidates.led_by(found))
+        return _verification(scored, scored.odds)
+
+    def _scored(self, candidates: Candidates) -> Candidates:
+        return replace(candidates, odds=self._log_odds(candidates))
+
+    def _pointnet_share(self, candidates: Candidates) -> float:
+        return float(np.interp(candidates.size_ratio, _UNEQUAL, [_POINTNET_SHARE, 0])) if self.pointnet.fitted else 0.0
+
     def _log_odds(self, candidates: Candidates) -> Points:
         problem = candidates.problem
         if problem.prior.planar:
@@ -175,8 +204,7 @@ class Learned(LearnedVerifier):
 
     def _with_pointnet(self, candidates: Candidates, odds: Points) -> Points:
         """A weighted mean of these log odds and the PointNet's. Those that it does not read get the lowest change."""
-        share = np.interp(candidates.size_ratio, _UNEQUAL, [_POINTNET_SHARE, 0])
-        if not (share and self.pointnet.fitted):
+        if not (share := self._pointnet_share(candidates)):
             return odds
         rows = np.argsort(-odds, kind="stable")[:_TOP_K]
         count = _MANY_POINTS if candidates.problem.thorough else _FEW_POINTS

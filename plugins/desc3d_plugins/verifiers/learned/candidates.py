@@ -72,6 +72,19 @@ class Candidates:
             odds=np.append(self.odds, np.full(len(more), -np.inf)),
         )
 
+    def led_by(self, others: Refinement) -> "Candidates":
+        """With other poses first, and without those that repeat one of them. They have no odds yet."""
+        contacts = count_contacts(self.problem.source, self.problem.target, others.poses, self.problem.thorough)
+        refined = others + self.refined
+        kept = distinct_poses(refined.poses, coarse_surface(self.problem.source).points, SAME_POSE)
+        return Candidates(
+            self.problem,
+            refined[kept],
+            np.concatenate([contacts, self.contacts], 1)[:, kept],
+            np.concatenate([descriptor_support(self.levels, others.poses), self.support])[kept],
+            self.levels,
+        )
+
     def _with_best_of(self, earlier: "Candidates") -> "Candidates":
         both, count = earlier.contacts.mean(0), len(self.refined)
         conflicts = np.log((both[:, [IN_FRONT, OFF_PLANE]] + 2) / (both[:, [OVERLAP]] + 5) + 0.01).sum(1)

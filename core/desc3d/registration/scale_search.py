@@ -11,11 +11,12 @@ from itertools import islice
 
 import numpy as np
 
-from desc3d.geometry import Cloud, Points, Scan, coarse_icp, count_voxels, fit_pose, make_pose, pick_radius, scale_of
+from desc3d.geometry import Cloud, Points, Scan, count_voxels, fit_pose, make_pose, pick_radius, scale_of
 from desc3d.geometry.voxels import capped
 from desc3d.interfaces import TOLERANCE, Matches
 from desc3d.pipelines.arguments import seeded
 from desc3d.registration.registrar import Registrar
+from desc3d.registration.similarity import similarity_icp
 from desc3d.threads import parallel_map
 
 # The ladder's step, and its rungs: how many steps larger the source's extent is than the target's.
@@ -89,7 +90,7 @@ def _probes(registrar: Registrar, source: Cloud, target: Cloud) -> Iterator[tupl
             matches = registrar.match(registrar.describe(ours, theirs, keypoints), None)[:_PROBED]
             support, pose = max((_similarity(registrar, matches, factor) for factor in _FACTORS), key=lambda x: x[0])
             if support:
-                pose = coarse_icp(ours, theirs, pose[None], 500, 15, scaling=True).poses[0]
+                pose = similarity_icp(ours, theirs, pose)
                 factor = scale_of(pose) * theirs.radius / ours.radius
                 yield level, Scaling(factor, _support(matches, pose), theirs if theirs.cloud is target else None)
 

@@ -1,8 +1,6 @@
 """A verifier that is fitted on simulated pairs."""
 
 from dataclasses import replace
-from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,7 @@ from desc3d_plugins.verifiers.learned.labels import equivalent, label
 from desc3d_plugins.verifiers.learned.network import Network
 from desc3d_plugins.verifiers.learned.point_features import point_features
 from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
-from desc3d_plugins.verifiers.learned.restarts import better_minimum
+from desc3d_plugins.verifiers.learned.restarts import better_minima
 from desc3d_plugins.verifiers.learned.rivals import COVERED, competing_poses, fitting
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 
@@ -69,8 +67,8 @@ _FEW_POINTS, _MANY_POINTS = 192, 576
 # Its share of the log odds falls to none between these ratios of the scans' areas. It doubts the right poses of real
 # models in clutter, which fit less closely than simulated ones.
 _POINTNET_SHARE, _UNEQUAL = 0.8, (4.0, 8.0)
-# Between these confidences, ICP is restarted around so many of the leading poses.
-_IN_DOUBT, _RESTARTED = (0.03, 0.95), 2
+# Between these confidences, ICP is restarted around the leading poses.
+_IN_DOUBT = 0.03, 0.95
 
 
 class Learned(LearnedVerifier):
@@ -180,8 +178,7 @@ class Learned(LearnedVerifier):
         def log_odds(poses: Points) -> Points:
             return self.pointnet.log_odds(point_features(problem.source, problem.target, poses, True, _MANY_POINTS))
 
-        rows = np.argsort(-candidates.odds, kind="stable")[:_RESTARTED]
-        if not (found := reduce(add, (better_minimum(problem, candidates.refined[[row]], log_odds) for row in rows))):
+        if not (found := better_minima(problem, candidates.refined, candidates.odds, log_odds)):
             return verification
         scored = self._scored(candidates.led_by(found))
         return _verification(scored, scored.odds)

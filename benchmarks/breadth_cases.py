@@ -15,13 +15,14 @@ import desc3d
 from desc3d.datasets import open_dataset
 from desc3d.evaluation.metrics import pose_is_right
 from desc3d.geometry import inverse, make_pose, move, pick_radius, pose_error, random_rotation, scale_of
+from periodic_cases import stretches, wheels
 
 MIRROR = np.diag([-1.0, 1, 1, 1])
 
 
 @dataclass
 class Case:
-    """`expect` is "success", "among" (or declined with the right pose listed), "declined", "mirrored" or "scale"."""
+    """`expect` is "success", "among" (or declined with the right pose listed), "declined", or a status."""
 
     name: str
     source: desc3d.Cloud
@@ -96,6 +97,13 @@ def altered(cases, changes, expect):
         yield Case(f"{case.name} x{change[0, 0]:g}", source, case.target, expect=expect)
 
 
+def in_place(pairs, expect):
+    """Of named pairs whose truth is the identity."""
+    for name, source, target in pairs:
+        size = np.ptp(source.points, axis=0).max()
+        yield Case(name, source, target, partial(near, np.eye(4), source.points, 2, size / 100), expect)
+
+
 def objects(folder):
     """Each model in each scene that holds it. Any instance is right, and a symmetric model in any equivalent pose."""
 
@@ -148,6 +156,10 @@ def sets(data):
         "unrelated": partial(unrelated, 200),
         "unrelated-forest": partial(disjoint, open_dataset(data / "airborne" / "als-forest")),
         "unrelated-plots": partial(disjoint, open_dataset(data / "airborne" / "als-forest"), 0.1),
+        "symmetric": lambda: in_place(wheels([0]), "ambiguous"),
+        "repeating": lambda: in_place(stretches(), "ambiguous"),
+        "one-boss": lambda: in_place(wheels([0.08, 0.12, 0.2]), "success"),
+        "scaled-symmetric": lambda: altered(in_place(wheels([0]), "scale"), scalings, "scale"),
         "sites": partial(generated, "sites", 66),
         "parts": partial(generated, "parts", 63),
     }

@@ -108,7 +108,7 @@ def checked_attempts(
 def _belief(attempt: Attempt) -> float:
     """That the scale is right, whichever of the poses is."""
     estimate = attempt.estimate
-    return 1.0 if estimate.status == Status.MIRRORED else estimate.confidence + sum(x for _, x in estimate.alternatives)
+    return 1.0 if estimate.status == Status.MIRRORED else estimate.total_confidence
 
 
 def unchecked(attempt: Attempt) -> Attempt:

@@ -15,7 +15,7 @@ from scipy.special import logit
 from desc3d.geometry import Cloud, Points, Scan, coarse_icp, make_pose, pick_radius, scale_of
 from desc3d.geometry.overlap import count_overlapping, ghosting_share, is_scale_free
 from desc3d.geometry.voxels import capped
-from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status
+from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status, Verification
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
 from desc3d.registration.registrar import Registrar
@@ -106,7 +106,7 @@ class _Pair:
     def fitted_scale(self) -> float | None:
         """Another scale, if one fits better near a likely pose."""
         pose, problem = self.estimate.pose, self.estimate.problem
-        if pose is None or problem is None or problem.prior.scaling or self.estimate.confidence < SUCCESS:
+        if pose is None or problem is None or problem.prior.scaling or _fit_confidence(self.estimate) < SUCCESS:
             return None
         # A wall that only a guess or its colour places would overlap more at almost any other scale.
         if (self.estimate.held or self.estimate.by_colour) and is_scale_free(self.source, self.target, pose):
@@ -116,8 +116,8 @@ class _Pair:
 
     def suspects(self) -> Iterator[tuple[float, int]]:
         """Factors for the source's coordinates, each with the levels that it is worth."""
-        pose, problem, is_likely = self.estimate.pose, self.estimate.problem, self.estimate.confidence >= SUCCESS
-        mirrored = False
+        pose, problem = self.estimate.pose, self.estimate.problem
+        is_likely, mirrored = _fit_confidence(self.estimate) >= SUCCESS, False
         if pose is not None and problem is not None:
             if self.fitted_scale:
                 yield self.fitted_scale, _LEVELS
@@ -138,7 +138,7 @@ class _Pair:
         """Whether one of the probe's poses would win, were it sure. It spares most pairs a second registration."""
         poses = coarse_icp(self.source, self.target, probe.poses, 300, 10).poses
         before, *after = (count_overlapping(self.source, self.target, pose) for pose in (rigid, *poses))
-        return _outweighs(_HOPED_FOR, self.estimate.confidence, max(after) / (before + 1))
+        return _outweighs(_HOPED_FOR, _fit_confidence(self.estimate), max(after) / (before + 1))
 
     def confirmed(self, factor: float, levels: int) -> tuple[float, float] | None:
         """The exact factor and its confidence, if the scans then align, and better than they did."""
@@ -151,7 +151,7 @@ class _Pair:
         search = self.registrar.search(source, target, given, _LEVELS)
         problem, found = next(search)
         least = self.registrar.verifier.threshold if levels < _LEVELS else 0.0
-        if (confidence := found.confidence if found else 0.0) < least:
+        if (confidence := _level_confidence(found) if found else 0.0) < least:
             return None
         if self.estimate.confidence < SUCCESS and _is_slight(factor) and confidence < self.registrar.enough:
             if found is None or confidence < _PROMISING:
@@ -160,21 +160,22 @@ class _Pair:
                 return None
         problem, found = next(search, (problem, found))  # the second level, unless the first decided
         other = self.registrar.finish(problem, found)
-        if other.pose is None or other.status != Status.ALIGNED:
+        if other.pose is None or (confidence := _fit_confidence(other)) < self.registrar.verifier.threshold:
             return None
         pose, exact = other.pose, factor
         if factor != _MIRROR:
             pose = similarity_icp(source, target, pose)
             if abs(math.log(exact := factor * scale_of(pose))) <= LEAST_SCALING:
                 return None
-        return (exact, other.confidence) if self._fits_better(source, target, pose, factor, other.confidence) else None
+        return (exact, confidence) if self._fits_better(source, target, pose, factor, confidence) else None
 
     def _fits_better(self, source: Scan, target: Scan, pose: Points, factor: float, confidence: float) -> bool:
         if (rigid := self.estimate.pose) is None:
             return True
         gain = fitness(source, target, pose) / (fitness(self.source, self.target, rigid) + 1e-9)
-        if factor == _MIRROR and self.estimate.confidence >= SUCCESS:
-            return _outweighs(confidence, self.estimate.confidence, gain)
+        if factor == _MIRROR and (own := _fit_confidence(self.estimate)) >= SUCCESS:
+            # Among repeats, a mirror image may happen to have fewer rivals, and so better odds.
+            return _outweighs(confidence, own, gain) and (self.estimate.status != Status.AMBIGUOUS or gain > LEAST_GAIN)
         before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)
         if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
@@ -200,6 +201,16 @@ class _Pair:
             source, target = (changed(scan) if n == side else scan.cloud for n, scan in enumerate(scans))
             scans = downsample(pipeline, source, target)
         return scans[0], scans[1], own
+
+
+def _fit_confidence(estimate: Estimate) -> float:
+    """That the scans align at all. A symmetric part does so in several poses, which share its confidence."""
+    return estimate.total_confidence if estimate.status == Status.AMBIGUOUS else estimate.confidence
+
+
+def _level_confidence(found: Verification) -> float:
+    """Likewise, before the last checks."""
+    return min(float(found.confidences.sum()), 1.0) if found.status == Status.AMBIGUOUS else found.confidence
 
 
 def _is_slight(factor: float) -> bool:

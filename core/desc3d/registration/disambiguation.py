@@ -31,10 +31,10 @@ def disambiguated(estimate: Estimate, refiner: Refiner, threshold: float) -> Est
     )
     channel = shared_channel(*scans) if refiner.uses_colour and is_open else None
     if estimate.status == Status.AMBIGUOUS:
-        poses, confidences = zip((estimate.pose, estimate.confidence), *estimate.alternatives, strict=True)
-        chosen = _chosen(problem, channel, list(poses)) if sum(confidences) >= threshold else None
+        poses = [estimate.pose, *(pose for pose, _ in estimate.alternatives)]
+        chosen = _chosen(problem, channel, poses) if estimate.total_confidence >= threshold else None
         if chosen is not None:
-            return estimate.aligned(chosen, min(sum(confidences), 1.0))
+            return estimate.aligned(chosen, estimate.total_confidence)
     start = held_by_guess(problem, estimate.pose, _free(problem, estimate.pose))
     for fits in colour_candidates(problem, channel, start) if channel and len(weak_motions(*scans, start)) else ():
         if channel and (best := winner([fit for fit in fits if _meets(problem, fit.pose)], problem.source)):

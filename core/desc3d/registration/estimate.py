@@ -25,5 +25,10 @@ class Estimate:
     held: int = 0
     by_colour: bool = False
 
+    @property
+    def total_confidence(self) -> float:
+        """That the pose or one of the alternatives is right."""
+        return min(self.confidence + sum(confidence for _, confidence in self.alternatives), 1.0)
+
     def aligned(self, pose: Points, confidence: float) -> "Estimate":
         return replace(self, pose=pose, confidence=confidence, status=Status.ALIGNED, reason="", alternatives=())

@@ -32,6 +32,7 @@ from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
 from desc3d_plugins.verifiers.learned.restarts import better_minima
 from desc3d_plugins.verifiers.learned.rivals import COVERED, competing_poses, fitting
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
+from desc3d_plugins.verifiers.learned.symmetries import equivalent_poses
 
 # The chance of sampling one more of the later levels, which are slow.
 _SAMPLED_FURTHER = 0.25
@@ -124,6 +125,8 @@ class Learned(LearnedVerifier):
         # Copies of one scan would propose no second pose.
         if problem.features and candidates.coverage(verification.best) > COVERED:
             candidates = candidates.extended(problem.search(matches_elsewhere(problem.features, pose)))
+            if equivalents := equivalent_poses(candidates, verification.best):
+                candidates = candidates.superseded(equivalents, 2 * SAME_POSE)
         return _among_rivals(candidates)
 
     def sample(self, problem: Problem, candidates: Refinement, truths: Points) -> tuple[TrainingSample, Verification]:
@@ -180,7 +183,7 @@ class Learned(LearnedVerifier):
 
         if not (found := better_minima(problem, candidates.refined, candidates.odds, log_odds)):
             return verification
-        scored = self._scored(candidates.led_by(found))
+        scored = self._scored(candidates.superseded(found, SAME_POSE))
         return _verification(scored, scored.odds)
 
     def _scored(self, candidates: Candidates) -> Candidates:

@@ -5,7 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from desc3d.geometry import VIOLATION_WEIGHT, Indices, Points, Refinement, coarse_surface, distinct_poses
+from desc3d.geometry import (
+    VIOLATION_WEIGHT,
+    Indices,
+    Points,
+    Refinement,
+    coarse_surface,
+    distinct_poses,
+    pose_distances,
+)
 from desc3d.interfaces import SAME_POSE, FeaturePair, Problem
 from desc3d_plugins.verifiers.learned.contacts import IN_FRONT, OFF_PLANE, OVERLAP, count_contacts
 from desc3d_plugins.verifiers.learned.features import Circumstances, pose_features
@@ -62,27 +70,24 @@ class Candidates:
         return point_features(problem.source, problem.target, self.refined.poses[rows], problem.thorough, count)
 
     def extended(self, more: Refinement) -> "Candidates":
-        """With further poses, of which only the geometry is measured."""
-        contacts = count_contacts(self.problem.source, self.problem.target, more.poses, free_space=False)
+        """With further poses at the end, which have no odds."""
+        contacts = count_contacts(self.problem.source, self.problem.target, more.poses, self.problem.thorough)
         return replace(
             self,
             refined=self.refined + more,
             contacts=np.concatenate([self.contacts, contacts], 1),
-            support=np.pad(self.support, ((0, len(more)), (0, 0))),
+            support=np.concatenate([self.support, descriptor_support(self.levels, more.poses)]),
             odds=np.append(self.odds, np.full(len(more), -np.inf)),
         )
 
-    def led_by(self, others: Refinement) -> "Candidates":
-        """With other poses first, and without those that repeat one of them. They have no odds yet."""
-        contacts = count_contacts(self.problem.source, self.problem.target, others.poses, self.problem.thorough)
-        refined = others + self.refined
-        kept = distinct_poses(refined.poses, coarse_surface(self.problem.source).points, SAME_POSE)
+    def superseded(self, better: Refinement, distance: float) -> "Candidates":
+        """With other poses first. Each replaces those that lie within the distance, and takes their highest odds."""
+        both, points, count = self.extended(better), coarse_surface(self.problem.source).points, len(self.refined)
+        near = np.array([pose_distances(self.refined.poses, pose, points) < distance for pose in better.poses])
+        odds = np.append(self.odds, np.where(near, self.odds, -np.inf).max(1))
+        rows = np.append(count + distinct_poses(better.poses, points, distance), np.flatnonzero(~near.any(0)))
         return Candidates(
-            self.problem,
-            refined[kept],
-            np.concatenate([contacts, self.contacts], 1)[:, kept],
-            np.concatenate([descriptor_support(self.levels, others.poses), self.support])[kept],
-            self.levels,
+            self.problem, both.refined[rows], both.contacts[:, rows], both.support[rows], self.levels, odds[rows]
         )
 
     def _with_best_of(self, earlier: "Candidates") -> "Candidates":

@@ -22,7 +22,7 @@ from desc3d.geometry import (
     transformed,
 )
 from desc3d_plugins.verifiers.learned.planes import meet_planes
-from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_to, scan_evidence
+from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_to, scan_evidence, tangential
 
 OVERLAP = 0  # it lies within a voxel of the other surface
 INLIER = 1  # and close to its tangent plane, with a parallel normal
@@ -52,12 +52,17 @@ EXTENDS_PLANE = 39  # it lies on one of those planes, away from the other surfac
 BEYOND_BOUNDS = 40  # it lies beyond a plane that bounds the other scan
 WEIGHTED_BEYOND_BOUNDS = 41  # the same, weighted by that plane's share of its scan
 ALL = 42
-_KINDS = 43
+# It is beyond the noise, and not at the other scan's boundary, where that may have missed the next face of an edge.
+CONFLICT = 43
+SQUARED_RESIDUAL = 44  # a sum: of its height over the other surface
+_KINDS = 45
 
 _PROBES = 1300
 # Of the surface variation.
 _FLAT, _CURVED = 0.015, 0.05
 _LEAST_NOISE = 0.004
+# The centroid of a point's neighbours lies this far to one side of it.
+_AT_BOUNDARY = 0.06
 # Cosines with the way to a sensor: under the first a surface's side is in doubt, and over the second it is in view.
 _GRAZING, _FACING = 0.15, 0.3
 
@@ -125,7 +130,10 @@ def _count(
             # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
             noise = fixed.radius * math.sqrt((least + most) / 3) + _LEAST_NOISE
             tally[NEAR] += 1
-            tally[BEYOND_NOISE] += height > 3 * noise and is_above(height, square)
+            tally[SQUARED_RESIDUAL] += height**2
+            if height > 3 * noise and is_above(height, square):
+                tally[BEYOND_NOISE] += 1
+                tally[CONFLICT] += tangential(row_of(fixed.centroids, j), normal) < _AT_BOUNDARY
             if square < (1.1 * COARSE_VOXEL) ** 2:
                 parallel, sign = abs(dot(normal, own)), math.copysign(1.0, dot(normal, own))
                 u, v = math.sqrt(moving.variation[i]), math.sqrt(fixed.variation[j])

@@ -27,7 +27,7 @@ from desc3d.geometry import (
     transformed,
 )
 from desc3d_plugins.verifiers.learned.planes import meet_planes
-from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_to, scan_evidence
+from desc3d_plugins.verifiers.learned.scan_evidence import ScanEvidence, cosine_to, scan_evidence, tangential
 
 # The sample is stratified: this share of it has a nearest neighbour in the other scan, and comes first.
 _PAIRED = 7 / 12
@@ -148,17 +148,12 @@ def _stratified_sample(
             weights[place] = found / min(found, most) * count / (paired + unpaired)
 
 
-@kernel
-def _tangential(vector: Vector, normal: Vector) -> float:
-    return math.sqrt(max(dot(vector, vector) - dot(vector, normal) ** 2, 0.0))
-
-
 @allocation_free
 def _write_shape(out: Floats, first: int, surface: Surface, row: int) -> None:
     """The surface variation, the density, and how far the neighbours lie to one side, as at a scan's boundary."""
     out[first] = 5 * math.sqrt(surface.variation[row])
     out[first + 1] = 2 * math.log(surface.centroids[row, 3] / 10)
-    out[first + 2] = 20 * _tangential(row_of(surface.centroids, row), row_of(surface.normals, row))
+    out[first + 2] = 20 * tangential(row_of(surface.centroids, row), row_of(surface.normals, row))
 
 
 @allocation_free
@@ -172,7 +167,7 @@ def _write_residuals(
     out[HAS_PARTNER] = 1
     out[HEIGHT] = math.sqrt(abs(dot(offset, other)) / 0.06)
     out[NORMAL_ANGLE] = 2.5 * math.sqrt(max(1 - abs(cosine), 0.0))
-    out[_RESIDUALS + 3] = 8 * _tangential(offset, other)
+    out[_RESIDUALS + 3] = 8 * tangential(offset, other)
     out[_RESIDUALS + 4] = math.sqrt(60 * abs(curvature + other_curvature))
     out[_RESIDUALS + 5] = math.sqrt(60 * abs(curvature - other_curvature))
     out[_RESIDUALS + 6] = math.sqrt(abs(dot(add(add(offset, centroid, 1.0), other_centroid, -1.0), other)) / 0.06)

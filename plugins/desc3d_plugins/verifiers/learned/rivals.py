@@ -9,9 +9,9 @@ import numpy as np
 from desc3d.geometry import Indices, Mask, Points, coarse_icp, coarse_surface, distinct_poses
 from desc3d.interfaces import SAME_POSE
 from desc3d_plugins.verifiers.learned.candidates import Candidates
-from desc3d_plugins.verifiers.learned.contacts import BEYOND_NOISE, INLIER, LOOSE_INLIER, OVERLAP, count_contacts
+from desc3d_plugins.verifiers.learned.contacts import CONFLICT, INLIER, LOOSE_INLIER, OVERLAP, count_contacts
 
-_MOST_RIVALS, _PROBES = 12, 6000
+_MOST_RIVALS, MANY_PROBES = 64, 6000
 # A rival has at least these log odds of its own, and lags the best pose's by at most so much.
 _LEAST_ODDS, _MOST_LAG = 0.0, 6.0
 # Where a scan is covered this far, so does a pose with this share of the inliers, whatever the descriptors say.
@@ -21,7 +21,7 @@ _MOST_INLIERS = 0.97
 # Beside the best pose: its least overlap, and how far its share of inliers may fall short.
 _LEAST_OVERLAP, _FEWER_INLIERS = 0.4, 0.05
 # Two counts of conflicts differ if they are this many standard deviations apart.
-_DEVIATIONS = 3.0
+_DEVIATIONS = 4.0
 
 
 def competing_poses(candidates: Candidates, odds: Points) -> Indices:
@@ -30,14 +30,19 @@ def competing_poses(candidates: Candidates, odds: Points) -> Indices:
     best = order[0]
     likely = odds > max(_LEAST_ODDS, odds[best] - _MOST_LAG)
     if candidates.coverage(best) > COVERED:
-        overlapping, inliers = candidates.contacts[side, best, [OVERLAP, INLIER]]
-        inliers = min(inliers, _MOST_INLIERS * overlapping)
-        chance = 2 * np.sqrt(inliers * (1 - inliers / overlapping))  # among few points, two counts differ this much
-        likely |= candidates.contacts[side, :, INLIER] > _AS_MANY * inliers - chance
+        likely |= candidates.contacts[side, :, INLIER] > fewest_equivalent_inliers(candidates.contacts[side, best])
     order = order[likely[order] | (order == best)]
     points = coarse_surface(candidates.problem.source).points
     different: Indices = order[distinct_poses(candidates.refined.poses[order], points, 2 * SAME_POSE)]
     return different[: 1 + _MOST_RIVALS]
+
+
+def fewest_equivalent_inliers(contacts: Points) -> float:
+    """With more, a pose covers a scan as well as the one that has these (kinds,) contacts there."""
+    overlapping, inliers = contacts[[OVERLAP, INLIER]]
+    inliers = min(inliers, _MOST_INLIERS * overlapping)
+    chance = 2 * np.sqrt(inliers * (1 - inliers / overlapping))  # among few points, two counts differ this much
+    return float(_AS_MANY * inliers - chance)
 
 
 def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:
@@ -45,8 +50,8 @@ def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:
     source, target = candidates.problem.source, candidates.problem.target
     poses = coarse_icp(source, target, candidates.refined.poses[rows], 700, 15).poses
     different = np.isin(np.arange(len(rows)), distinct_poses(poses, coarse_surface(source).points, 2 * SAME_POSE))
-    counts = count_contacts(source, target, poses, free_space=False, probes=_PROBES).sum(0)
-    overlap, conflicts = counts[:, OVERLAP] + 1, counts[:, BEYOND_NOISE]
+    counts = count_contacts(source, target, poses, free_space=False, probes=MANY_PROBES).sum(0)
+    overlap, conflicts = counts[:, OVERLAP] + 1, counts[:, CONFLICT]
     inlier_shares = counts[:, LOOSE_INLIER] / overlap
     is_wide = overlap > _LEAST_OVERLAP * overlap[0]
     # A smaller overlap may simply have missed the places of conflict, so it does not set the standard.

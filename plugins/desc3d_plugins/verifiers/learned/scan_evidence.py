@@ -44,3 +44,9 @@ def cosine_to(image: RangeImage, position: Vector, normal: Vector) -> float:
     """Of the angle between a normal and the way to the sensor."""
     ray = add((image.sensor[0], image.sensor[1], image.sensor[2]), position, -1.0)
     return dot(normal, ray) / (math.sqrt(dot(ray, ray)) + 1e-9)
+
+
+@kernel
+def tangential(vector: Vector, normal: Vector) -> float:
+    """The length of a vector's part across a normal."""
+    return math.sqrt(max(dot(vector, vector) - dot(vector, normal) ** 2, 0.0))

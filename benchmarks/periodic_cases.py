@@ -59,6 +59,15 @@ def facade(first, last, u, v):
     return np.c_[3 * along, 0.35 * windows - 2 * (2 - up).clip(0), up.clip(2)]
 
 
+def with_bump(shape, height, first, last, u, v):
+    """A stretch with one bump, whose height is a share of its size, 6.3 periods along."""
+    points = shape(first, last, u, v)
+    centre, beside, above = shape(6.3, 7.3, np.array([0, 1e-3, 0]), np.array([0.3, 0.3, 0.301]))
+    normal, size = np.cross(beside - centre, above - centre), np.linalg.norm(np.ptp(shape(0, 10, u, v), axis=0))
+    weights = np.exp(-np.square(points - centre).sum(1) / (0.04 * size) ** 2)
+    return points + height * size * weights[:, None] * normal / np.linalg.norm(normal)
+
+
 def _pairs(surfaces):
     """For each name and its two surfaces, at each noise: a name, a source and a target. The truth is the identity."""
     for seed, ((name, pair), noise) in enumerate(product(surfaces.items(), NOISES)):
@@ -76,12 +85,12 @@ def wheels(bosses):
     )
 
 
-def stretches():
+def stretches(bump):
     """Two overlapping stretches of one structure, in periods. Those that are cut alike can be laid on each other."""
     cuts = ((0, 10), (4, 14)), ((0, 10), (3.4, 12.7)), ((0.3, 8.3), (2.3, 10.3))
     return _pairs(
         {
-            f"{shape.__name__} {one} {other}": [partial(shape, *one), partial(shape, *other)]
+            f"{shape.__name__} {one} {other}": [partial(with_bump, shape, bump, *cut) for cut in (one, other)]
             for shape, (one, other) in product((stairs, tunnel, facade), cuts)
         }
     )

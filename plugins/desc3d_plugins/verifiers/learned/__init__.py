@@ -45,6 +45,8 @@ _MOST_VIOLATION, _MOST_HIDDEN = 0.1, 0.15
 _PASSES_THROUGH = "parts look alike, but the rest of one scan passes through the other; check that they show one place"
 # What a rule leaves of the confidence.
 _CEILING = 0.45
+# With a rival of these log odds, a quick level's confidence is at most the second number.
+_STRONG_RIVAL, _NOT_FINAL = 3.0, 0.9
 # A pose is an alternative with this share of the best one's probability, if that is at least the second number.
 _CLOSE_BEHIND, _WORTH_LISTING = 0.2, 0.03
 # The cosine of the angle within which another pose may be a near miss of the best one.
@@ -113,8 +115,7 @@ class Learned(LearnedVerifier):
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         scored = self._scored(Candidates.measured(problem, candidates))
-        # A quick level has too few candidates to choose among rivals, or to list them. Any rival sends it on.
-        return _verification(scored, scored.odds) if problem.thorough else _among_rivals(scored)
+        return _verification(scored, scored.odds) if problem.thorough else _at_quick_level(scored)
 
     def conclude(self, verification: Verification) -> Verification:
         verification = self._after_restarts(verification)
@@ -261,6 +262,15 @@ def _objection(candidates: Candidates, verification: Verification) -> Verificati
     if passes_through and verification.confidence > _CEILING and max(map(hidden_share, scans)) < _MOST_HIDDEN:
         return replace(verification, status=Status.UNCERTAIN, reason=_PASSES_THROUGH, ceiling=_CEILING)
     return None
+
+
+def _at_quick_level(candidates: Candidates) -> Verification:
+    """It has too few candidates to choose among repeats, so a strong rival sends it on, even one that is ruled out."""
+    verification = _among_rivals(candidates)
+    rivals = competing_poses(candidates, candidates.odds)[1:]
+    if (candidates.odds[rivals] > _STRONG_RIVAL).any():
+        return replace(verification, ceiling=min(verification.ceiling, _NOT_FINAL))
+    return verification
 
 
 def _among_rivals(candidates: Candidates) -> Verification:

@@ -9,6 +9,7 @@ from desc3d.geometry import (
     COARSE_VOXEL,
     Points,
     Scan,
+    Surface,
     Vector,
     add,
     clearance,
@@ -81,6 +82,28 @@ def two_sided_violation(counts: Points) -> Points:
     return np.asarray((counts[..., [IN_FRONT, BEHIND]].min(2).mean(0) + 2) / (counts[..., OVERLAP].mean(0) + 5))
 
 
+@allocation_free
+def joint_noise(moving: Surface, i: int, fixed: Surface, j: int) -> float:
+    """Of the residual between two points."""
+    # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
+    return fixed.radius * math.sqrt((moving.variation[i] + fixed.variation[j]) / 3) + _LEAST_NOISE
+
+
+@allocation_free
+def is_at_boundary(surface: Surface, row: int) -> bool:
+    return tangential(row_of(surface.centroids, row), row_of(surface.normals, row)) >= _AT_BOUNDARY
+
+
+@kernel
+def is_beyond_noise(height: float, squared_distance: float, noise: float) -> bool:
+    return height > 3 * noise and is_above(height, squared_distance)
+
+
+@kernel
+def is_loose_inlier(height: float, cosine: float) -> bool:
+    return height < 0.5 * COARSE_VOXEL and cosine > 0.85
+
+
 @kernel
 def _add_products(tally: Points, first: int, vector: Vector) -> None:
     x, y, z = vector
@@ -127,13 +150,12 @@ def _count(
             if is_ghost(height, square):
                 tally[OFF_PLANE] += 1
                 tally[OFF_FLAT] += least < _FLAT
-            # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
-            noise = fixed.radius * math.sqrt((least + most) / 3) + _LEAST_NOISE
+            noise = joint_noise(moving, i, fixed, j)
             tally[NEAR] += 1
             tally[SQUARED_RESIDUAL] += height**2
-            if height > 3 * noise and is_above(height, square):
+            if is_beyond_noise(height, square, noise):
                 tally[BEYOND_NOISE] += 1
-                tally[CONFLICT] += tangential(row_of(fixed.centroids, j), normal) < _AT_BOUNDARY
+                tally[CONFLICT] += not is_at_boundary(fixed, j)
             if square < (1.1 * COARSE_VOXEL) ** 2:
                 parallel, sign = abs(dot(normal, own)), math.copysign(1.0, dot(normal, own))
                 u, v = math.sqrt(moving.variation[i]), math.sqrt(fixed.variation[j])
@@ -145,7 +167,7 @@ def _count(
                 tally[OVERLAP] += 1
                 tally[ON_FLAT] += least < _FLAT
                 tally[INLIER] += height < 0.2 * COARSE_VOXEL and parallel > 0.96
-                tally[LOOSE_INLIER] += height < 0.5 * COARSE_VOXEL and parallel > 0.85
+                tally[LOOSE_INLIER] += is_loose_inlier(height, parallel)
                 tally[BOTH_CURVED] += least > 2 * _FLAT and parallel > 0.85
                 tally[ONE_CURVED] += least < _FLAT and most > _CURVED
                 tally[SAME_SIDE] += facing > _GRAZING

@@ -10,6 +10,7 @@ from desc3d.geometry import Indices, Mask, Points, coarse_icp, coarse_surface, d
 from desc3d.interfaces import SAME_POSE
 from desc3d_plugins.verifiers.learned.candidates import Candidates
 from desc3d_plugins.verifiers.learned.contacts import CONFLICT, INLIER, LOOSE_INLIER, OVERLAP, count_contacts
+from desc3d_plugins.verifiers.learned.landmarks import singled_out
 
 _MOST_RIVALS, MANY_PROBES = 64, 6000
 # A rival has at least these log odds of its own, and lags the best pose's by at most so much.
@@ -46,7 +47,7 @@ def fewest_equivalent_inliers(contacts: Points) -> float:
 
 
 def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:
-    """Of the `competing_poses`: those that fit as well as any, and those that a conflict rules out."""
+    """Of the `competing_poses`: those that fit as well as any, and those that a conflict or a landmark rules out."""
     source, target = candidates.problem.source, candidates.problem.target
     poses = coarse_icp(source, target, candidates.refined.poses[rows], 700, 15).poses
     different = np.isin(np.arange(len(rows)), distinct_poses(poses, coarse_surface(source).points, 2 * SAME_POSE))
@@ -58,4 +59,8 @@ def fitting(candidates: Candidates, rows: Indices) -> tuple[Mask, Mask]:
     clean = int(np.argmin(np.where(overlap > _AS_MANY * overlap[0], conflicts / overlap, np.inf)))
     expected = conflicts[clean] * overlap / overlap[clean]
     ruled_out = conflicts - expected > _DEVIATIONS * np.sqrt(conflicts + expected + 1)
-    return different & is_wide & ~ruled_out & (inlier_shares > inlier_shares[clean] - _FEWER_INLIERS), ruled_out
+    fits = different & is_wide & ~ruled_out & (inlier_shares > inlier_shares[clean] - _FEWER_INLIERS)
+    # Only the likeliest pose may win by a landmark, so that the descriptors agree.
+    if fits[0] and fits.sum() > 1 and singled_out(source, target, poses[different]) == 0:
+        fits, ruled_out = np.arange(len(rows)) == 0, ruled_out | (different & (np.arange(len(rows)) > 0))
+    return fits, ruled_out

@@ -24,6 +24,7 @@ from desc3d.registration.similarity import LEAST_GAIN, LEAST_SCALING, better_sim
 _MIRROR = -1.0
 # The solver's tolerance bridges the gaps between these, and descriptors still match across them.
 _SCALES = (0.7, 0.8, 0.9, 1 / 0.9, 1 / 0.8, 1 / 0.7)
+_SCALE_STEP = 0.1
 _UNITS = {
     1000.0: ("millimetres", "metres"),
     304.8: ("millimetres", "feet"),
@@ -131,10 +132,16 @@ class _Pair:
             if self.estimate.confidence < self.registrar.enough:
                 probe = max((_probed(self.registrar, problem, each) for each in _SCALES), key=attrgetter("inliers"))
                 if probe.inliers > max(inliers, _FEWEST_INLIERS):
-                    yield probe.factor, _LEVELS
+                    yield self._refined_factor(probe), _LEVELS
         if not is_likely and self.estimate.status != Status.AMBIGUOUS:
             yield from [] if mirrored else [(_MIRROR, 1)]
             yield from ((factor, _LEVELS) for factor in _unit_factors(self.source.cloud, self.target.cloud))
+
+    def _refined_factor(self, probe: _Probe) -> float:
+        """Precise scans do not align at a factor that is a few percent off. If ICP runs away, it is ignored."""
+        factor = scale_of(similarity_icp(self.source, self.target, probe.poses[0]))
+        is_other = abs(math.log(factor)) > LEAST_SCALING and abs(math.log(factor / probe.factor)) < _SCALE_STEP
+        return factor if is_other else probe.factor
 
     def _may_be_mirrored(self, probe: _Probe, rigid: Points) -> bool:
         """Whether one of the probe's poses would win, were it sure. It spares most pairs a second registration."""

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from desc3d import Assembly, Registration
     from desc3d.geometry import Points
 
+_MOST_LISTED = 12
+
 
 def show_registration(
     result: "Registration", as_json: bool = False, distances: "Points | None" = None, tolerance: float | None = None
@@ -32,8 +34,10 @@ def show_registration(
     if figures:
         inside = "" if tolerance is None else f" {figures['inside']:.2%} of the points are within {tolerance:g}."
         note(f"Deviations: from {figures['min']:.3g} to {figures['max']:.3g}, RMS {figures['rms']:.3g}.{inside}")
-    for number, other in enumerate(result.alternatives, 1):
+    for number, other in enumerate(result.alternatives[:_MOST_LISTED], 1):
         note(f"Alternative {number} (--accept {number}): overlap {other.overlap:.0%}, {_apart(other, result)}.")
+    if len(result.alternatives) > _MOST_LISTED:
+        note(f"--json lists all {len(result.alternatives)} alternatives.")
     if not result.success and result.radius and not result.inliers and result.status not in ("mirrored", "scale"):
         note("Check that both scans, and any --radius, are in one unit.")
 

@@ -41,8 +41,8 @@ _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.4
 # Unless the changed scan's fitness is this many times the rigid pose's, it fits by chance if the share of ghost points
 # is more than doubled, plus the second number.
 _FAR_BETTER, _MUCH_GHOSTING = 2.5, 0.05
-# Against a sure pose with no more ghosting than this beyond 1.5 times its own, a mirror image needs the second gain.
-_LITTLE_GHOSTING, _WIDER = 0.005, 2.0
+# Against a sure pose with a smaller share of ghost points than this, a mirror image needs the second as its gain.
+_LITTLE_GHOSTING, _WIDER = 0.02, 1.8
 # In log odds: the weight of the log of that gain in fitness, and the prior against a mirrored scan.
 _GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
 # The confidence that a mirror image is assumed to reach until it is registered, and the highest that counts.
@@ -184,10 +184,10 @@ class _Pair:
         gain = fitness(source, target, pose) / (fitness(self.source, self.target, rigid) + 1e-9)
         before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)
         if factor == _MIRROR and (own := _fit_confidence(self.estimate)) >= SUCCESS:
-            # A scene that is its own mirror image fits as cleanly both ways, and may overlap more in the wrong one.
+            # A scene that is its own mirror image fits cleanly both ways, and may overlap more in the wrong one.
             is_sure = own >= self.registrar.enough or self.estimate.status == Status.AMBIGUOUS
-            is_as_clean = is_sure and before <= 1.5 * after + _LITTLE_GHOSTING
-            return _outweighs(confidence, own, gain) and (not is_as_clean or gain > _WIDER)
+            is_clean = is_sure and before < _LITTLE_GHOSTING
+            return _outweighs(confidence, own, gain) and (not is_clean or gain > _WIDER)
         if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
         return gain > LEAST_GAIN

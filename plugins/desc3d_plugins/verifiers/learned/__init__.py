@@ -8,21 +8,10 @@ from pydantic import Field
 from scipy.special import expit, softmax
 from torch import Tensor
 
-from desc3d.geometry import (
-    Points,
-    Refinement,
-    Scan,
-    coarse_surface,
-    denoised_eigenvalue,
-    distinct_poses,
-    free_motions,
-    hidden_share,
-    pose_distances,
-    rotation_cosines,
-)
-from desc3d.interfaces import SAME_POSE, LearnedVerifier, Problem, Status, TrainingSample, Verification
+from desc3d.geometry import Points, Refinement, Scan, free_motions
+from desc3d.interfaces import SAME_POSE, LearnedVerifier, Problem, TrainingSample, Verification
 from desc3d_plugins.verifiers.learned.candidates import Candidates
-from desc3d_plugins.verifiers.learned.contacts import count_contacts, two_sided_violation
+from desc3d_plugins.verifiers.learned.contacts import count_contacts
 from desc3d_plugins.verifiers.learned.features import GEOMETRIC, SIGNS, planar_log_odds
 from desc3d_plugins.verifiers.learned.instances import INSTANCE_SIGNS, instance_features, instance_labels
 from desc3d_plugins.verifiers.learned.labels import equivalent, label
@@ -30,29 +19,13 @@ from desc3d_plugins.verifiers.learned.network import Network
 from desc3d_plugins.verifiers.learned.point_features import point_features
 from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
 from desc3d_plugins.verifiers.learned.restarts import better_minima
-from desc3d_plugins.verifiers.learned.rivals import COVERED, competing_poses, fitting
+from desc3d_plugins.verifiers.learned.rivals import COVERED
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 from desc3d_plugins.verifiers.learned.symmetries import equivalent_poses
+from desc3d_plugins.verifiers.learned.verdict import among_rivals, at_quick_level, by_odds, objection_to
 
 # The chance of sampling one more of the later levels, which are slow.
 _SAMPLED_FURTHER = 0.25
-# With a smaller Hessian eigenvalue, the shared surfaces can slide along each other. Noise inflates it, so a scan that
-# is mostly covered, and has little else to be placed by, must also pass with the noise taken out.
-_LEAST_EIGENVALUE, _LEAST_DENOISED, _MOSTLY = 0.002, 0.0005, 0.6
-# Parts that look alike may match well, yet leave this much of the rest passing through the other scan. That counts
-# where at most this share of each scan is hidden from its viewpoint.
-_MOST_VIOLATION, _MOST_HIDDEN = 0.1, 0.15
-_PASSES_THROUGH = "parts look alike, but the rest of one scan passes through the other; check that they show one place"
-# What a rule leaves of the confidence.
-_CEILING = 0.45
-# With a rival of these log odds, a quick level's confidence is at most the second number.
-_STRONG_RIVAL, _NOT_FINAL = 3.0, 0.9
-# A pose is an alternative with this share of the best one's probability, if that is at least the second number.
-_CLOSE_BEHIND, _WORTH_LISTING = 0.2, 0.03
-# The cosine of the angle within which another pose may be a near miss of the best one.
-_SAME_ROTATION = 0.85
-# From this probability that no candidate is right, the scans are said not to overlap.
-_SURELY_NONE = 0.7
 # What a prior adds to the log odds, since it leaves chance fewer poses to choose from. A guess does so without
 # descriptors, and with them.
 _FOR_GUESS, _FOR_UP = (2.0, 3.0), 2.0
@@ -115,20 +88,20 @@ class Learned(LearnedVerifier):
 
     def verify(self, problem: Problem, candidates: Refinement) -> Verification:
         scored = self._scored(Candidates.measured(problem, candidates))
-        return _verification(scored, scored.odds) if problem.thorough else _at_quick_level(scored)
+        return by_odds(scored, scored.odds) if problem.thorough else at_quick_level(scored)
 
     def conclude(self, verification: Verification) -> Verification:
         verification = self._after_restarts(verification)
         candidates: Candidates = verification.state
         problem, pose = candidates.problem, candidates.refined.poses[verification.best]
-        if objection := _objection(candidates, verification):
+        if objection := objection_to(candidates, verification):
             return objection
         # Copies of one scan would propose no second pose.
         if problem.features and candidates.coverage(verification.best) > COVERED:
             candidates = candidates.extended(problem.search(matches_elsewhere(problem.features, pose)))
             if equivalents := equivalent_poses(candidates, verification.best):
                 candidates = candidates.superseded(equivalents, 2 * SAME_POSE)
-        return _among_rivals(candidates)
+        return among_rivals(candidates)
 
     def sample(self, problem: Problem, candidates: Refinement, truths: Points) -> tuple[TrainingSample, Verification]:
         measured = Candidates.measured(problem, candidates)
@@ -185,7 +158,7 @@ class Learned(LearnedVerifier):
         if not (found := better_minima(problem, candidates.refined, candidates.odds, log_odds)):
             return verification
         scored = self._scored(candidates.superseded(found, SAME_POSE))
-        return _verification(scored, scored.odds)
+        return by_odds(scored, scored.odds)
 
     def _scored(self, candidates: Candidates) -> Candidates:
         return replace(candidates, odds=self._log_odds(candidates))
@@ -229,68 +202,3 @@ def _add_unfitted(verifier: Learned, state: dict[str, Tensor], prefix: str, *_: 
     if f"{prefix}network.first" in state:
         for name, tensor in verifier.state_dict().items():
             state.setdefault(prefix + name, tensor.new_zeros(tensor.shape))
-
-
-def _verification(candidates: Candidates, odds: Points) -> Verification:
-    """Near misses of the best pose count for it, since refining them fully would end there."""
-    poses, probabilities = candidates.refined.poses, softmax(np.append(odds, 0))[:-1]
-    best, none = int(odds.argmax()), 1 - probabilities.sum()
-    points = coarse_surface(candidates.problem.source).points
-    same = pose_distances(poses, poses[best], points) < 2 * SAME_POSE
-    same &= rotation_cosines(poses, poses[best]) > _SAME_ROTATION  # a tiny scan hardly moves when it is turned over
-    confidence = min(probabilities[same].sum(), 1.0)
-    probabilities[same], probabilities[best] = 0, confidence
-    order = np.argsort(-probabilities, kind="stable")
-    order = order[probabilities[order] >= max(_CLOSE_BEHIND * confidence, _WORTH_LISTING)]
-    alternatives = tuple(order[distinct_poses(poses[order], points, 2 * SAME_POSE)][1:].tolist())
-    status = Status.NO_OVERLAP if none > _SURELY_NONE else Status.UNCERTAIN
-    status = Status.AMBIGUOUS if alternatives and 1 - confidence - none > none else status
-    problem, refined = candidates.problem, candidates.refined
-    return Verification(problem, refined, probabilities, status, state=candidates, alternatives=alternatives)
-
-
-def _objection(candidates: Candidates, verification: Verification) -> Verification | None:
-    """The same with its confidence capped, if there is a cause to do so whatever the odds."""
-    best, scans = verification.best, (candidates.problem.source, candidates.problem.target)
-    pose, least = candidates.refined.poses[best], candidates.refined.eigenvalues[best, 0]
-    is_free = least < _LEAST_EIGENVALUE or (
-        candidates.coverage(best) > _MOSTLY and denoised_eigenvalue(*scans, pose) < _LEAST_DENOISED
-    )
-    if is_free and len(free_motions(*scans, pose, candidates.problem.prior.axis)):
-        return replace(verification, status=Status.DEGENERATE, ceiling=_CEILING * min(least / _LEAST_EIGENVALUE, 1))
-    passes_through = two_sided_violation(candidates.contacts)[best] > _MOST_VIOLATION
-    if passes_through and verification.confidence > _CEILING and max(map(hidden_share, scans)) < _MOST_HIDDEN:
-        return replace(verification, status=Status.UNCERTAIN, reason=_PASSES_THROUGH, ceiling=_CEILING)
-    return None
-
-
-def _at_quick_level(candidates: Candidates) -> Verification:
-    """It has too few candidates to choose among repeats, so a strong rival sends it on, even one that is ruled out."""
-    verification = _among_rivals(candidates)
-    rivals = competing_poses(candidates, candidates.odds)[1:]
-    if (candidates.odds[rivals] > _STRONG_RIVAL).any():
-        return replace(verification, ceiling=min(verification.ceiling, _NOT_FINAL))
-    return verification
-
-
-def _among_rivals(candidates: Candidates) -> Verification:
-    """Without the poses that a conflict rules out. If several are left that fit alike, they share the confidence."""
-    odds = candidates.odds
-    rows = competing_poses(candidates, odds)
-    if len(rows) == 1:
-        return _verification(candidates, odds)
-    fits, ruled_out = fitting(candidates, rows)
-    remaining, points = odds.copy(), coarse_surface(candidates.problem.source).points
-    remaining[rows[fits][:1]] = odds.max()  # the evidence for a pose that is ruled out is as much for its equivalent
-    for pose in candidates.refined.poses[rows[ruled_out]]:
-        remaining[pose_distances(candidates.refined.poses, pose, points) < 2 * SAME_POSE] = -np.inf
-    verification = _verification(candidates, remaining)
-    others = [int(row) for row in rows[fits] if row != verification.best]
-    if not others:
-        return verification
-    share = min(verification.confidences.sum() / (1 + len(others)), _CEILING)
-    confidences = verification.confidences.copy()
-    confidences[others] = 0.999 * min(share, verification.confidence)
-    return replace(
-        verification, confidences=confidences, status=Status.AMBIGUOUS, ceiling=share, alternatives=tuple(others)
-    )

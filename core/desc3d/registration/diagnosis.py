@@ -24,6 +24,7 @@ from desc3d.registration.similarity import LEAST_GAIN, LEAST_SCALING, better_sim
 _MIRROR = -1.0
 # The solver's tolerance bridges the gaps between these, and descriptors still match across them.
 _SCALES = (0.7, 0.8, 0.9, 1 / 0.9, 1 / 0.8, 1 / 0.7)
+# About the gap between those factors, as its log.
 _SCALE_STEP = 0.1
 _UNITS = {
     1000.0: ("millimetres", "metres"),
@@ -41,8 +42,8 @@ _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.4
 # Unless the changed scan's fitness is this many times the rigid pose's, it fits by chance if the share of ghost points
 # is more than doubled, plus the second number.
 _FAR_BETTER, _MUCH_GHOSTING = 2.5, 0.05
-# Against a sure pose with a smaller share of ghost points than this, a mirror image needs the second as its gain.
-_LITTLE_GHOSTING, _WIDER = 0.02, 1.8
+# A confident pose with under this share of ghost points yields to a mirror image only at this gain in fitness.
+_LITTLE_GHOSTING, _LEAST_MIRROR_GAIN = 0.02, 1.8
 # In log odds: the weight of the log of that gain in fitness, and the prior against a mirrored scan.
 _GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
 # The confidence that a mirror image is assumed to reach until it is registered, and the highest that counts.
@@ -187,7 +188,7 @@ class _Pair:
             # A scene that is its own mirror image fits cleanly both ways, and may overlap more in the wrong one.
             is_sure = own >= self.registrar.enough or self.estimate.status == Status.AMBIGUOUS
             is_clean = is_sure and before < _LITTLE_GHOSTING
-            return _outweighs(confidence, own, gain) and (not is_clean or gain > _WIDER)
+            return _outweighs(confidence, own, gain) and (not is_clean or gain > _LEAST_MIRROR_GAIN)
         if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
         return gain > LEAST_GAIN
@@ -220,7 +221,7 @@ def _fit_confidence(estimate: Estimate) -> float:
 
 
 def _level_confidence(found: Verification) -> float:
-    """Likewise, before the last checks."""
+    """As `_fit_confidence`, for one level of the search."""
     return min(float(found.confidences.sum()), 1.0) if found.status == Status.AMBIGUOUS else found.confidence
 
 

@@ -55,14 +55,14 @@ WEIGHTED_BEYOND_BOUNDS = 41  # the same, weighted by that plane's share of its s
 ALL = 42
 # It is beyond the noise, and not at the other scan's boundary, where that may have missed the next face of an edge.
 CONFLICT = 43
-SQUARED_RESIDUAL = 44  # a sum: of its height over the other surface
+SQUARED_RESIDUAL = 44  # the sum of squared point-to-plane residuals
 _KINDS = 45
 
 _PROBES = 1300
 # Of the surface variation.
 _FLAT, _CURVED = 0.015, 0.05
 _LEAST_NOISE = 0.004
-# The centroid of a point's neighbours lies this far to one side of it.
+# A boundary point's neighbours have their centroid at least this far to one side of it.
 _AT_BOUNDARY = 0.06
 # Cosines with the way to a sensor: under the first a surface's side is in doubt, and over the second it is in view.
 _GRAZING, _FACING = 0.15, 0.3
@@ -84,7 +84,7 @@ def two_sided_violation(counts: Points) -> Points:
 
 @allocation_free
 def joint_noise(moving: Surface, i: int, fixed: Surface, j: int) -> float:
-    """Of the residual between two points."""
+    """The expected point-to-plane residual between two points, from both surface variations."""
     # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
     return fixed.radius * math.sqrt((moving.variation[i] + fixed.variation[j]) / 3) + _LEAST_NOISE
 

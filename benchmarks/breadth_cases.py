@@ -15,6 +15,7 @@ import desc3d
 from desc3d.datasets import open_dataset
 from desc3d.evaluation.metrics import pose_is_right
 from desc3d.geometry import inverse, make_pose, move, pick_radius, pose_error, random_rotation, scale_of
+from machined_cases import CHIRAL, KEYED, SYMMETRIC, scans_of
 from periodic_cases import stretches, wheels
 
 MIRROR = np.diag([-1.0, 1, 1, 1])
@@ -161,6 +162,9 @@ def sets(data):
         "one-bump": lambda: in_place(stretches(0.04), "success"),
         "one-boss": lambda: in_place(wheels([0.08, 0.12, 0.2]), "success"),
         "scaled-symmetric": lambda: altered(in_place(wheels([0]), "scale"), scalings, "scale"),
+        "one-feature": lambda: in_place(scans_of(CHIRAL | KEYED), "success"),
+        "symmetric-machined": lambda: in_place(scans_of(SYMMETRIC), "ambiguous"),
+        "mirrored-machined": lambda: altered(in_place(scans_of(CHIRAL), "mirrored"), [MIRROR], "mirrored"),
         "sites": partial(generated, "sites", 66),
         "parts": partial(generated, "parts", 63),
     }

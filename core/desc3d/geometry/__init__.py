@@ -4,6 +4,7 @@ from desc3d.geometry.arrays import Floats, Indices, Mask, Points
 from desc3d.geometry.attributes import Attribute, has_attribute
 from desc3d.geometry.cells import sorted_cells
 from desc3d.geometry.cloud import Cloud
+from desc3d.geometry.conflicts import Conflicts
 from desc3d.geometry.dense import DENSE_PAIR, dense_icp
 from desc3d.geometry.free_space import (
     NO_RANGE_IMAGE,
@@ -14,7 +15,7 @@ from desc3d.geometry.free_space import (
     hidden_share,
     range_image,
 )
-from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, golden_stride, point_to_plane_icp
+from desc3d.geometry.icp import Refinement, coarse_icp, evaluate_poses, fine_icp, golden_stride, point_to_plane_icp
 from desc3d.geometry.matching import mutual_rows, nearest_rows, squared_distances
 from desc3d.geometry.model_views import count_in_view, is_supported
 from desc3d.geometry.motions import Motions
@@ -70,6 +71,7 @@ __all__ = [
     "VIOLATION_WEIGHT",
     "Attribute",
     "Cloud",
+    "Conflicts",
     "Fit",
     "Floats",
     "Grid",
@@ -107,6 +109,7 @@ __all__ = [
     "evenly_spaced",
     "extreme_axis",
     "fibonacci_directions",
+    "fine_icp",
     "fine_surface",
     "fit_pose",
     "free_motions",

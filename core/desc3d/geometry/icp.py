@@ -10,7 +10,7 @@ import numpy as np
 from desc3d.compute import Scratch, allocation_free, kernel, launch
 from desc3d.geometry.arrays import Indices, Points
 from desc3d.geometry.scan import Scan
-from desc3d.geometry.scan_surfaces import coarse_surface, curvature_weighted
+from desc3d.geometry.scan_surfaces import coarse_surface, curvature_weighted, evenly_spaced, fine_surface
 from desc3d.geometry.surface import Surface, fit_normal, make_surface, nearest
 from desc3d.geometry.vectors import Vector, add, cross, dot, rotated, row_of, scaled, transformed
 
@@ -18,6 +18,7 @@ from desc3d.geometry.vectors import Vector, add, cross, dot, rotated, row_of, sc
 _KERNEL_WIDTH = 4.0
 # Between coarse surfaces, voxelising alone leaves this residual.
 _COARSE_RESIDUAL = 0.02
+_FINE_SAMPLE = 2000
 _WIDE_VOXEL, _WIDE_RADIUS = 0.35, 0.9
 # Oriented normals are paired only if their cosine is at least this.
 _COMPATIBLE = 0.6
@@ -69,6 +70,13 @@ def coarse_icp(
     """`point_to_plane_icp` between the scans' coarse surfaces."""
     points, surface = curvature_weighted(source), coarse_surface(target)
     return point_to_plane_icp(points, surface, poses, sample, iterations, 0.005, 0.002, _COARSE_RESIDUAL, scaling)
+
+
+def fine_icp(source: Scan, target: Scan, poses: Points) -> Refinement:
+    """`point_to_plane_icp` at the scans' full resolution, from poses that `coarse_icp` has drawn in."""
+    points, surface = evenly_spaced(source, 8 * _FINE_SAMPLE), fine_surface(target)
+    # With less damping, a pose creeps along nearly bare planes.
+    return point_to_plane_icp(points, surface, poses, _FINE_SAMPLE, 12, 5e-4, damping=3e-3, least_residual=0.002)
 
 
 def wide_icp(source: Scan, target: Scan, poses: Points) -> Points:

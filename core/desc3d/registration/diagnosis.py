@@ -10,14 +10,14 @@ from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
-from scipy.special import logit
 
-from desc3d.geometry import Cloud, Points, Scan, coarse_icp, make_pose, pick_radius, scale_of
-from desc3d.geometry.overlap import count_overlapping, ghosting_share, is_scale_free
+from desc3d.geometry import Cloud, Points, Scan, make_pose, pick_radius, scale_of
+from desc3d.geometry.overlap import ghosting_share, is_scale_free
 from desc3d.geometry.voxels import capped
 from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status, Verification
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
+from desc3d.registration.handedness import may_be_mirrored, mirror_wins
 from desc3d.registration.registrar import Registrar
 from desc3d.registration.similarity import LEAST_GAIN, LEAST_SCALING, better_similarity, fitness, similarity_icp
 
@@ -42,12 +42,6 @@ _PROBED, _FEWEST_INLIERS, _INLIERS_BESIDE = 400, 6, 0.4
 # Unless the changed scan's fitness is this many times the rigid pose's, it fits by chance if the share of ghost points
 # is more than doubled, plus the second number.
 _FAR_BETTER, _MUCH_GHOSTING = 2.5, 0.05
-# A confident pose with under this share of ghost points yields to a mirror image only at this gain in fitness.
-_LITTLE_GHOSTING, _LEAST_MIRROR_GAIN = 0.02, 1.8
-# In log odds: the weight of the log of that gain in fitness, and the prior against a mirrored scan.
-_GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
-# The confidence that a mirror image is assumed to reach until it is registered, and the highest that counts.
-_HOPED_FOR, _SUREST = 0.999, 0.9999
 _LEVELS = 2
 # Where no pose is likely, chance raises suspicions. One is dropped if its first level is less confident than this.
 _PROMISING = 0.3
@@ -118,6 +112,14 @@ class _Pair:
         found = better_similarity(self.source, self.target, pose, problem.matches[:_PROBED])
         return None if found is None else scale_of(found)
 
+    @cached_property
+    def widest_pose(self) -> Points | None:
+        """The rigid pose that a changed scan has to beat: of an ambiguous result's, the one of the highest fitness."""
+        if self.estimate.pose is None or self.estimate.status != Status.AMBIGUOUS:
+            return self.estimate.pose
+        poses = self.estimate.pose, *(pose for pose, _ in self.estimate.alternatives)
+        return max(poses, key=lambda pose: fitness(self.source, self.target, pose))
+
     def suspects(self) -> Iterator[tuple[float, int]]:
         """Factors for the source's coordinates, each with the levels that it is worth."""
         pose, problem = self.estimate.pose, self.estimate.problem
@@ -128,7 +130,8 @@ class _Pair:
             inliers = int(np.sum(problem.matches[:_PROBED].residuals(pose) < TOLERANCE))
             probe = _probed(self.registrar, problem, _MIRROR)
             mirrored = probe.inliers >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS)
-            if mirrored and (not is_likely or self._may_be_mirrored(probe, pose)):
+            proposed, confidence = probe.poses if mirrored else probe.poses[:0], _fit_confidence(self.estimate)
+            if may_be_mirrored(self.source, self.target, pose, confidence, proposed) if is_likely else mirrored:
                 yield _MIRROR, _LEVELS if problem.thorough or probe.inliers > inliers else 1
             if self.estimate.confidence < self.registrar.enough:
                 probe = max((_probed(self.registrar, problem, each) for each in _SCALES), key=attrgetter("inliers"))
@@ -143,12 +146,6 @@ class _Pair:
         factor = scale_of(similarity_icp(self.source, self.target, probe.poses[0]))
         is_other = abs(math.log(factor)) > LEAST_SCALING and abs(math.log(factor / probe.factor)) < _SCALE_STEP
         return factor if is_other else probe.factor
-
-    def _may_be_mirrored(self, probe: _Probe, rigid: Points) -> bool:
-        """Whether one of the probe's poses would win, were it sure. It spares most pairs a second registration."""
-        poses = coarse_icp(self.source, self.target, probe.poses, 300, 10).poses
-        before, *after = (count_overlapping(self.source, self.target, pose) for pose in (rigid, *poses))
-        return _outweighs(_HOPED_FOR, _fit_confidence(self.estimate), max(after) / (before + 1))
 
     def confirmed(self, factor: float, levels: int) -> tuple[float, float] | None:
         """The exact factor and its confidence, if the scans then align, and better than they did."""
@@ -180,15 +177,17 @@ class _Pair:
         return (exact, confidence) if self._fits_better(source, target, pose, factor, confidence) else None
 
     def _fits_better(self, source: Scan, target: Scan, pose: Points, factor: float, confidence: float) -> bool:
-        if (rigid := self.estimate.pose) is None:
+        if (rigid := self.widest_pose) is None:
             return True
         gain = fitness(source, target, pose) / (fitness(self.source, self.target, rigid) + 1e-9)
+        if factor == _MIRROR:
+            between, flip = source.pose_between_clouds(target, pose), make_pose(_MIRROR * np.eye(3))
+            between = flip @ between if source is self.source else between @ flip
+            poses, own = (rigid, self.source.pose_between_scans(self.target, between)), _fit_confidence(self.estimate)
+            sure = own >= self.registrar.enough or self.estimate.status == Status.AMBIGUOUS
+            if (wins := mirror_wins(self.source, self.target, poses, (own, confidence), gain, sure)) is not None:
+                return wins
         before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)
-        if factor == _MIRROR and (own := _fit_confidence(self.estimate)) >= SUCCESS:
-            # A scene that is its own mirror image fits cleanly both ways, and may overlap more in the wrong one.
-            is_sure = own >= self.registrar.enough or self.estimate.status == Status.AMBIGUOUS
-            is_clean = is_sure and before < _LITTLE_GHOSTING
-            return _outweighs(confidence, own, gain) and (not is_clean or gain > _LEAST_MIRROR_GAIN)
         if _is_slight(factor) and gain < _FAR_BETTER and after > 2 * before + _MUCH_GHOSTING:
             return False
         return gain > LEAST_GAIN
@@ -237,15 +236,6 @@ def _probed(registrar: Registrar, problem: Problem, factor: float) -> _Probe:
     poses = registrar.solver.hypotheses(replace(problem, matches=changed, thorough=False, prior=NO_PRIOR))
     inliers = int(np.sum(changed.residuals(poses[0]) < TOLERANCE)) if len(poses) else 0
     return _Probe(factor, inliers, poses @ make_pose(factor * np.eye(3)))
-
-
-def _outweighs(mirrored: float, rigid: float, gain: float) -> bool:
-    """Of two confidences, and the mirror image's fitness over the rigid pose's.
-
-    A room's corner is nearly its own mirror image, so either measure alone often favours the wrong one.
-    """
-    ours, theirs = logit(np.clip([mirrored, rigid], 0, _SUREST))
-    return bool(ours - theirs + _GAIN_WEIGHT * math.log(gain + 1e-9) > _PRIOR_AGAINST)
 
 
 def _unit_factors(source: Cloud, target: Cloud) -> list[float]:

@@ -125,6 +125,8 @@ class Registrar:
             if found and found.confidence >= max(self.enough, _SURE) and not _covers(problem, found):
                 yield problem, found
                 return
+            if found and found.ceiling < 1:  # it has rivals, which the next level may not find again
+                verification = found
         yield from self._search(
             source, target, islice(self.detect(source, target, given), levels), given, prior, verification
         )

@@ -13,14 +13,12 @@ from desc3d.geometry import (
     Scan,
     coarse_icp,
     dense_icp,
-    evenly_spaced,
-    fine_surface,
-    point_to_plane_icp,
+    fine_icp,
     surface_residuals,
 )
 from desc3d.interfaces import Refiner
 
-_SAMPLE, _ITERATIONS, _LEAST_STEP = 2000, 12, 5e-4
+_ITERATIONS, _LEAST_STEP = 12, 5e-4
 
 
 class PointToPlane(Refiner):
@@ -39,11 +37,7 @@ class PointToPlane(Refiner):
         self.uses_colour = config.colour
 
     def refine(self, source: Scan, target: Scan, poses: Points) -> Refinement:
-        points, surface = evenly_spaced(source, 8 * _SAMPLE), fine_surface(target)
-        # With less damping, a pose creeps along nearly bare planes.
-        return point_to_plane_icp(
-            points, surface, poses, _SAMPLE, _ITERATIONS, least_step=_LEAST_STEP, damping=3e-3, least_residual=0.002
-        )
+        return fine_icp(source, target, poses)
 
     def refine_coarsely(self, source: Scan, target: Scan, poses: Points, sample: int, iterations: int) -> Refinement:
         return coarse_icp(source, target, poses, sample, iterations)

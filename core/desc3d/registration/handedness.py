@@ -1,0 +1,79 @@
+"""Weighing a rigid pose against mirror images: (4, 4) poses between the same two scans whose determinant is -1.
+
+A room's corner or a machined part is nearly its own mirror image, so no one measure decides.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import logit
+
+from desc3d.geometry import Conflicts, Points, Scan, coarse_icp, coarse_surface, fine_icp, make_pose
+from desc3d.geometry.overlap import count_overlapping, ghosting_share, probes
+from desc3d.interfaces import SUCCESS
+
+# A pose is clean with under this share of conflicts; or of ghost points, if it is sure.
+_FEW_CONFLICTS, _LITTLE_GHOSTING = 0.001, 0.02
+# Two views may overlap more in the wrong handedness, so a clean pose yields only to this gain in fitness.
+_LEAST_GAIN = 1.8
+# With this share of the rigid pose's overlap, a mirror image wins by having fewer conflicts. So many are compared.
+_AS_WIDE, _MOST_COMPARED = 0.9, 8
+# A scan that is covered this far may be a whole part, whose principal planes are then nearly mirror planes.
+_COVERED = 0.85
+# In log odds: the weight of the log of the gain in fitness, and the prior against a mirrored scan.
+_GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
+# The confidence that a mirror image is assumed to reach until it is registered, and the highest that counts.
+_HOPED_FOR, _SUREST = 0.999, 0.9999
+
+
+def may_be_mirrored(source: Scan, target: Scan, rigid: Points, confidence: float, mirrored: Points) -> bool:
+    """Whether one of (H, 4, 4) mirror images could win, were it sure. It spares most pairs a second registration."""
+    before, proposed = count_overlapping(source, target, rigid), len(mirrored)
+    if before > _COVERED * probes(source, target):
+        mirrored = np.concatenate([mirrored, _reflected(source, target, rigid)])
+    if not len(mirrored):
+        return False
+    mirrored = coarse_icp(source, target, mirrored, 300, 10).poses
+    gains = np.array([count_overlapping(source, target, pose) for pose in mirrored]) / (before + 1)
+    if proposed and _outweighs(_HOPED_FOR, confidence, gains[:proposed].max()):
+        return True
+    if not len(wide := mirrored[gains > _AS_WIDE][-_MOST_COMPARED:]):
+        return False
+    points = _conflicts(source, target, rigid, wide)
+    return any(points.exceed(1 + row)[0] for row in range(len(wide)))
+
+
+def mirror_wins(
+    source: Scan, target: Scan, poses: tuple[Points, Points], confidences: tuple[float, float], gain: float, sure: bool
+) -> bool | None:
+    """Of the rigid pose and a registered mirror image that has this `gain` in fitness. None if only the gain can tell.
+
+    `sure` is whether the rigid result needed no further search.
+    """
+    points, is_likely = _conflicts(source, target, poses[0], poses[1][None]), confidences[0] >= SUCCESS
+    if is_likely and gain > _AS_WIDE and points.exceed(1)[0]:
+        return True
+    is_clean = points.counts[0] < _FEW_CONFLICTS * points.overlaps[0] or (
+        is_likely and sure and ghosting_share(source, target, poses[0]) < _LITTLE_GHOSTING
+    )
+    if gain < _LEAST_GAIN and (is_clean or points.exceed(0)[1]):
+        return False
+    return _outweighs(confidences[1], confidences[0], gain) if is_likely else None
+
+
+def _reflected(source: Scan, target: Scan, rigid: Points) -> Points:
+    """(3, 4, 4): the pose, with the smaller scan reflected in each of its principal planes."""
+    scan = min(source, target, key=lambda scan: len(coarse_surface(scan).points))
+    centre = coarse_surface(scan).points.mean(0)
+    flips = np.array([make_pose(np.eye(3) - 2 * np.outer(n, n), 2 * (n @ centre) * n) for n in scan.axes.T])
+    return np.asarray(rigid @ flips if scan is source else flips @ rigid)
+
+
+def _conflicts(source: Scan, target: Scan, rigid: Points, mirrored: Points) -> Conflicts:
+    return Conflicts.under(source, target, np.concatenate([rigid[None], fine_icp(source, target, mirrored).poses]))
+
+
+def _outweighs(mirrored: float, rigid: float, gain: float) -> bool:
+    """Of two confidences, and the mirror image's fitness over the rigid pose's."""
+    ours, theirs = logit(np.clip([mirrored, rigid], 0, _SUREST))
+    return bool(ours - theirs + _GAIN_WEIGHT * math.log(gain + 1e-9) > _PRIOR_AGAINST)

@@ -22,9 +22,9 @@ _PROBES, _NOISE_PROBES, _MOST_NEIGHBOURS = 30_000, 1500, 256
 # A conflict is this many standard deviations off the surface, plus the second number.
 _DEVIATIONS, _LEAST_HEIGHT = 3.5, 0.004
 _MEDIAN_TO_DEVIATION = 1.48
-# A foot point is surrounded if no two adjacent sectors of eight are empty. Neighbours within this share of the radius
-# are left out, since noise could have put them on any side.
-_TOO_CLOSE = 0.35
+# A foot point is surrounded if no two adjacent sectors of eight are empty. Noise could have put the nearest neighbours on
+# any side, so those within the tolerance are left out, but at least and at most these shares of the radius.
+_TOO_CLOSE = 0.35, 0.6
 # One count exceeds another if their square roots differ by this much, which is 3.7 standard deviations for Poisson
 # counts. Conflicts come in clusters, so it must also be this many times as high.
 _ROOTS_APART, _LEAST_RATIO = 2.6, 3.0
@@ -99,9 +99,10 @@ def _is_surrounded(surface: Surface, foot: Vector, normal: Vector, tolerance: fl
     """By points of the surface that are within the tolerance of the plane there."""
     x_axis, sectors = tangent(normal, (1.0, 0.0, 0.0)), 0
     y_axis = cross(normal, x_axis)
+    too_close = min(max(tolerance, _TOO_CLOSE[0] * surface.radius), _TOO_CLOSE[1] * surface.radius)
     for n in range(rows_within(surface, foot, surface.radius, neighbours)):
         offset = add(row_of(surface.points, neighbours[n]), foot, -1.0)
         x, y = dot(offset, x_axis), dot(offset, y_axis)
-        if abs(dot(offset, normal)) < tolerance and x * x + y * y > (_TOO_CLOSE * surface.radius) ** 2:
+        if abs(dot(offset, normal)) < tolerance and x * x + y * y > too_close**2:
             sectors |= 1 << (int(8 * azimuth_of(y, x)) & 7)
     return (sectors | sectors >> 1 | sectors << 7) & 255 == 255

@@ -17,7 +17,7 @@ from desc3d.geometry.voxels import capped
 from desc3d.interfaces import NO_PRIOR, SUCCESS, TOLERANCE, Matches, Problem, Status, Verification
 from desc3d.registration.downsampling import downsample
 from desc3d.registration.estimate import Estimate
-from desc3d.registration.handedness import may_be_mirrored, mirror_wins
+from desc3d.registration.handedness import MirrorImages, mirror_wins
 from desc3d.registration.registrar import Registrar
 from desc3d.registration.similarity import LEAST_GAIN, LEAST_SCALING, better_similarity, fitness, similarity_icp
 
@@ -61,11 +61,10 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
     prior = estimate.problem.prior if estimate.problem else NO_PRIOR
     if prior.planar or (prior.guess and estimate.confidence < SUCCESS):
         return estimate
-    for factor, levels in pair.suspects():
-        # A pose that fits near a guess has the right handedness, and a similarity has its scale.
-        if (prior.guess and factor == _MIRROR) or (
-            prior.scaling and (factor != _MIRROR or estimate.confidence < SUCCESS)
-        ):
+    # A pose that fits near a guess has the right handedness, and a similarity has its scale.
+    mirror = not prior.guess and not (prior.scaling and estimate.confidence < SUCCESS)
+    for factor, levels in pair.suspects(mirror):
+        if prior.scaling and factor != _MIRROR:
             continue
         if (found := pair.confirmed(factor, levels)) is None:
             continue
@@ -80,6 +79,8 @@ def diagnosed(registrar: Registrar, source: Scan, target: Scan, estimate: Estima
     if estimate.status == Status.ALIGNED and pair.fitted_scale:
         reason = _PERHAPS_SCALED.format(pair.fitted_scale)
         return replace(estimate, confidence=SUCCESS, status=Status.UNCERTAIN, reason=reason)
+    if estimate.status == Status.ALIGNED and mirror and pair.mirror_images and pair.mirror_images.fit_better:
+        return replace(estimate, confidence=SUCCESS, status=Status.UNCERTAIN, reason=_PERHAPS_MIRRORED)
     return estimate
 
 
@@ -120,26 +121,50 @@ class _Pair:
         poses = self.estimate.pose, *(pose for pose, _ in self.estimate.alternatives)
         return max(poses, key=lambda pose: fitness(self.source, self.target, pose))
 
-    def suspects(self) -> Iterator[tuple[float, int]]:
-        """Factors for the source's coordinates, each with the levels that it is worth."""
+    @cached_property
+    def inliers(self) -> int:
+        """Of the rigid pose, among the matches that a probe uses."""
         pose, problem = self.estimate.pose, self.estimate.problem
-        is_likely, mirrored = _fit_confidence(self.estimate) >= SUCCESS, False
-        if pose is not None and problem is not None:
+        assert pose is not None and problem is not None
+        return int(np.sum(problem.matches[:_PROBED].residuals(pose) < TOLERANCE))
+
+    @cached_property
+    def mirror_probe(self) -> _Probe | None:
+        """If it has enough inliers to raise a suspicion."""
+        if self.estimate.pose is None or self.estimate.problem is None:
+            return None
+        probe = _probed(self.registrar, self.estimate.problem, _MIRROR)
+        return probe if probe.inliers >= max(_INLIERS_BESIDE * self.inliers, _FEWEST_INLIERS) else None
+
+    @cached_property
+    def mirror_images(self) -> MirrorImages | None:
+        """Of a likely pose."""
+        if self.widest_pose is None or _fit_confidence(self.estimate) < SUCCESS:
+            return None
+        proposed = self.mirror_probe.poses if self.mirror_probe else np.empty((0, 4, 4))
+        return MirrorImages.of(self.source, self.target, self.widest_pose, proposed)
+
+    def suspects(self, mirror: bool) -> Iterator[tuple[float, int]]:
+        """Factors for the source's coordinates, with or without the `mirror`, each with the levels that it is worth."""
+        problem, confidence = self.estimate.problem, _fit_confidence(self.estimate)
+        if self.estimate.pose is not None and problem is not None:
             if self.fitted_scale:
                 yield self.fitted_scale, _LEVELS
-            inliers = int(np.sum(problem.matches[:_PROBED].residuals(pose) < TOLERANCE))
-            probe = _probed(self.registrar, problem, _MIRROR)
-            mirrored = probe.inliers >= max(_INLIERS_BESIDE * inliers, _FEWEST_INLIERS)
-            proposed, confidence = probe.poses if mirrored else probe.poses[:0], _fit_confidence(self.estimate)
-            if may_be_mirrored(self.source, self.target, pose, confidence, proposed) if is_likely else mirrored:
-                yield _MIRROR, _LEVELS if problem.thorough or probe.inliers > inliers else 1
+            if mirror and self._may_be_mirrored():
+                has_more_inliers = self.mirror_probe and self.mirror_probe.inliers > self.inliers
+                yield _MIRROR, _LEVELS if problem.thorough or has_more_inliers else 1
             if self.estimate.confidence < self.registrar.enough:
                 probe = max((_probed(self.registrar, problem, each) for each in _SCALES), key=attrgetter("inliers"))
-                if probe.inliers > max(inliers, _FEWEST_INLIERS):
+                if probe.inliers > max(self.inliers, _FEWEST_INLIERS):
                     yield self._refined_factor(probe), _LEVELS
-        if not is_likely and self.estimate.status != Status.AMBIGUOUS:
-            yield from [] if mirrored else [(_MIRROR, 1)]
+        if confidence < SUCCESS and self.estimate.status != Status.AMBIGUOUS:
+            yield from [(_MIRROR, 1)] if mirror and not self.mirror_probe else []
             yield from ((factor, _LEVELS) for factor in _unit_factors(self.source.cloud, self.target.cloud))
+
+    def _may_be_mirrored(self) -> bool:
+        if (images := self.mirror_images) is None:
+            return self.mirror_probe is not None
+        return images.may_outweigh(_fit_confidence(self.estimate)) or images.fit_better
 
     def _refined_factor(self, probe: _Probe) -> float:
         """Precise scans do not align at a factor that is a few percent off. If ICP runs away, it is ignored."""
@@ -184,7 +209,7 @@ class _Pair:
             between, flip = source.pose_between_clouds(target, pose), make_pose(_MIRROR * np.eye(3))
             between = flip @ between if source is self.source else between @ flip
             poses, own = (rigid, self.source.pose_between_scans(self.target, between)), _fit_confidence(self.estimate)
-            sure = own >= self.registrar.enough or self.estimate.status == Status.AMBIGUOUS
+            sure = own >= self.registrar.enough or self.estimate.status in (Status.AMBIGUOUS, Status.DEGENERATE)
             if (wins := mirror_wins(self.source, self.target, poses, (own, confidence), gain, sure)) is not None:
                 return wins
         before, after = ghosting_share(self.source, self.target, rigid), ghosting_share(source, target, pose)

@@ -4,6 +4,8 @@ A room's corner or a machined part is nearly its own mirror image, so no one mea
 """
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logit
@@ -26,21 +28,40 @@ _GAIN_WEIGHT, _PRIOR_AGAINST = 4.0, 2.0
 _HOPED_FOR, _SUREST = 0.999, 0.9999
 
 
-def may_be_mirrored(source: Scan, target: Scan, rigid: Points, confidence: float, mirrored: Points) -> bool:
-    """Whether one of (H, 4, 4) mirror images could win, were it sure. It spares most pairs a second registration."""
-    before, proposed = count_overlapping(source, target, rigid), len(mirrored)
-    if before > _COVERED * probes(source, target):
-        mirrored = np.concatenate([mirrored, _reflected(source, target, rigid)])
-    if not len(mirrored):
-        return False
-    mirrored = coarse_icp(source, target, mirrored, 300, 10).poses
-    gains = np.array([count_overlapping(source, target, pose) for pose in mirrored]) / (before + 1)
-    if proposed and _outweighs(_HOPED_FOR, confidence, gains[:proposed].max()):
-        return True
-    if not len(wide := mirrored[gains > _AS_WIDE][-_MOST_COMPARED:]):
-        return False
-    points = _conflicts(source, target, rigid, wide)
-    return any(points.exceed(1 + row)[0] for row in range(len(wide)))
+@dataclass(frozen=True)
+class MirrorImages:
+    """H `poses` beside a `rigid` one, each with its overlap as a multiple of that one's. The first are the solver's.
+
+    They spare most pairs a second registration.
+    """
+
+    source: Scan
+    target: Scan
+    rigid: Points
+    poses: Points
+    gains: Points
+    proposed: int
+
+    @classmethod
+    def of(cls, source: Scan, target: Scan, rigid: Points, proposed: Points) -> "MirrorImages":
+        before, poses = count_overlapping(source, target, rigid), proposed
+        if before > _COVERED * probes(source, target):
+            poses = np.concatenate([poses, _reflected(source, target, rigid)])
+        poses = coarse_icp(source, target, poses, 300, 10).poses if len(poses) else poses
+        gains = np.array([count_overlapping(source, target, pose) for pose in poses]) / (before + 1)
+        return cls(source, target, rigid, poses, gains, len(proposed))
+
+    def may_outweigh(self, confidence: float) -> bool:
+        """Whether one of the solver's would win against a rigid pose of this confidence, were it sure."""
+        return self.proposed > 0 and _outweighs(_HOPED_FOR, confidence, self.gains[: self.proposed].max())
+
+    @cached_property
+    def fit_better(self) -> bool:
+        """Whether one overlaps about as much as the rigid pose, and has clearly fewer conflicts."""
+        if not len(wide := self.poses[self.gains > _AS_WIDE][-_MOST_COMPARED:]):
+            return False
+        points = _conflicts(self.source, self.target, self.rigid, wide)
+        return any(points.exceed(1 + row)[0] for row in range(len(wide)))
 
 
 def mirror_wins(
@@ -48,13 +69,13 @@ def mirror_wins(
 ) -> bool | None:
     """Of the rigid pose and a registered mirror image that has this `gain` in fitness. None if only the gain can tell.
 
-    `sure` is whether the rigid result needed no further search.
+    `sure` is whether the scans surely fit rigidly, if not in one pose.
     """
     points, is_likely = _conflicts(source, target, poses[0], poses[1][None]), confidences[0] >= SUCCESS
     if is_likely and gain > _AS_WIDE and points.exceed(1)[0]:
         return True
     is_clean = points.counts[0] < _FEW_CONFLICTS * points.overlaps[0] or (
-        is_likely and sure and ghosting_share(source, target, poses[0]) < _LITTLE_GHOSTING
+        sure and ghosting_share(source, target, poses[0]) < _LITTLE_GHOSTING
     )
     if gain < _LEAST_GAIN and (is_clean or points.exceed(0)[1]):
         return False
@@ -64,8 +85,10 @@ def mirror_wins(
 def _reflected(source: Scan, target: Scan, rigid: Points) -> Points:
     """(3, 4, 4): the pose, with the smaller scan reflected in each of its principal planes."""
     scan = min(source, target, key=lambda scan: len(coarse_surface(scan).points))
-    centre = coarse_surface(scan).points.mean(0)
-    flips = np.array([make_pose(np.eye(3) - 2 * np.outer(n, n), 2 * (n @ centre) * n) for n in scan.axes.T])
+    along = coarse_surface(scan).points @ scan.axes
+    middles = (along.min(0) + along.max(0)) / 2  # the side faces that a view shows would pull its centroid
+    planes = zip(scan.axes.T, middles, strict=True)
+    flips = np.array([make_pose(np.eye(3) - 2 * np.outer(n, n), 2 * middle * n) for n, middle in planes])
     return np.asarray(rigid @ flips if scan is source else flips @ rigid)
 
 

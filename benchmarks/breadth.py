@@ -53,7 +53,7 @@ def summarise(name, rows):
         report("  right and claimed", (right & claimed).sum(), "", at_least=RIGHT_AND_CLAIMED[name])
     if name == "cases":
         report("  as expected", passed.sum(), "", at_least=20)
-    if name.startswith(("cases", "unrelated", "mirrored", "scaled", "symmetric", "repeating", "one-")):
+    if name.startswith(("cases", "unrelated", "mirrored", "scaled", "symmetric", "repeating", "one-", "other-")):
         report("  wrong claims", wrong, "", under=1)
 
 

@@ -15,7 +15,7 @@ import desc3d
 from desc3d.datasets import open_dataset
 from desc3d.evaluation.metrics import pose_is_right
 from desc3d.geometry import inverse, make_pose, move, pick_radius, pose_error, random_rotation, scale_of
-from machined_cases import CHIRAL, KEYED, SYMMETRIC, scans_of
+from machined_cases import CHIRAL, KEYED, OTHER_CHIRAL, OTHER_SYMMETRIC, SYMMETRIC, scans_of
 from periodic_cases import stretches, wheels
 
 MIRROR = np.diag([-1.0, 1, 1, 1])
@@ -165,6 +165,11 @@ def sets(data):
         "one-feature": lambda: in_place(scans_of(CHIRAL | KEYED), "success"),
         "symmetric-machined": lambda: in_place(scans_of(SYMMETRIC), "ambiguous"),
         "mirrored-machined": lambda: altered(in_place(scans_of(CHIRAL), "mirrored"), [MIRROR], "mirrored"),
+        "other-one-feature": lambda: in_place(scans_of(OTHER_CHIRAL, rough=True), "success"),
+        "other-symmetric": lambda: in_place(scans_of(OTHER_SYMMETRIC, rough=True), "ambiguous"),
+        "other-mirrored": lambda: altered(
+            in_place(scans_of(OTHER_CHIRAL, rough=True), "mirrored"), [MIRROR], "mirrored"
+        ),
         "sites": partial(generated, "sites", 66),
         "parts": partial(generated, "parts", 63),
     }

@@ -69,13 +69,20 @@ def scanned(shape, surface, direction, rng, noise):
     return desc3d.Cloud(rng.normal(points, noise * np.ptp(points, axis=0).max()))
 
 
-def scans_of(shapes):
+def roughened(cloud, rng):
+    """A third of the points, and 1% of outliers around them."""
+    points = cloud.points[::3]
+    return desc3d.Cloud(np.r_[points, rng.normal(points[::100], 0.03 * np.ptp(points, axis=0).max())])
+
+
+def scans_of(shapes, rough=False):
     """For each shape, pair of views and noise: a name, a source and a target. The truth is the identity."""
     for seed, (name, shape) in enumerate(shapes.items()):
         rng = np.random.default_rng(seed)
         surface = surface_of(shape, rng)
         for (views, directions), noise in product(VIEWS.items(), NOISES):
-            yield f"{name}, {views}, noise {noise}", *(scanned(shape, surface, each, rng, noise) for each in directions)
+            source, target = (scanned(shape, surface, each, rng, noise) for each in directions)
+            yield f"{name}, {views}, noise {noise}", roughened(source, rng) if rough else source, target
 
 
 def bolt_circle(count, radius, hole):
@@ -111,4 +118,17 @@ KEYED = {
     "flange with a dowel hole": cut(FLANGE, cylinder((0.62, 0.36, 0), 0.06, 1)),
     "shaft with a keyway": cut(SHAFT, box((-0.5, 0, 0.25), (0.5, 0.14, 0.16))),
     "disc with a flat": cut(union(DISC, cylinder((0, 0, 0.2), 0.5, 0.3)), box((1, 0, 0), (0.2, 2, 1))),
+}
+
+# These came after the rules, to check them.
+TRAY = cut(box(ORIGIN, (1.8, 1.2, 0.5)), box((0, 0, 0.1), (1.6, 1, 0.5)))
+CHANNEL = cut(box(ORIGIN, (2, 0.8, 0.5)), box((0, 0, 0.1), (3, 0.6, 0.5)))
+CROSS = union(box(ORIGIN, (2, 0.5, 0.25)), box(ORIGIN, (0.5, 2, 0.25)), cylinder((0, 0, 0.1), 0.4, 0.5))
+WHEEL = cut(union(cylinder(ORIGIN, 1, 0.25), cylinder((0, 0, 0.1), 0.3, 0.5)), *bolt_circle(5, 0.65, 0.2))
+OTHER_SYMMETRIC = {"tray": TRAY, "cross": CROSS, "wheel": WHEEL}
+OTHER_CHIRAL = {
+    "tray with a post": union(TRAY, cylinder((-0.3, 0.15, -0.1), 0.08, 0.3)),
+    "channel with a slot": cut(CHANNEL, box((0.5, -0.1, -0.2), (0.4, 0.12, 0.3))),
+    "cross with a step": cut(CROSS, box((0.85, 0.2, 0.125), (0.3, 0.3, 0.16))),
+    "wheel with a pin": union(WHEEL, cylinder((0.8, 0.36, 0.15), 0.07, 0.2)),
 }

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from desc3d.compute import allocation_free
 from desc3d.geometry.arrays import Indices, Mask, Points
@@ -22,6 +23,8 @@ _PROBES, _NOISE_PROBES, _MOST_NEIGHBOURS = 30_000, 1500, 256
 # A conflict is this many standard deviations off the surface, plus the second number.
 _DEVIATIONS, _LEAST_HEIGHT = 3.5, 0.004
 _MEDIAN_TO_DEVIATION = 1.48
+# Fewer such points in one neighbourhood are a sensor's outliers.
+_LEAST_CLUSTER = 3
 # A foot point is surrounded if no two adjacent sectors of eight are empty. Noise could have put the nearest neighbours on
 # any side, so those within the tolerance are left out, but at least and at most these shares of the radius.
 _TOO_CLOSE = 0.35, 0.6
@@ -64,8 +67,11 @@ def _classified(own: Scan, other: Scan, poses: Points) -> tuple[Mask, Mask]:
     noise, points = max(_noise(own, other, pose) for pose in poses), evenly_spaced(own, _PROBES)
     inliers, conflicts = np.zeros((2, len(poses), len(points)), np.bool_)
     neighbours = np.empty(_MOST_NEIGHBOURS, np.int64)
-    for pose, *masks in zip(poses, inliers, conflicts, strict=True):
-        _classify(points, fine_surface(other), pose, noise, neighbours, *masks)
+    for row, pose in enumerate(poses):
+        _classify(points, fine_surface(other), pose, noise, neighbours, inliers[row], conflicts[row])
+        found = points[conflicts[row]]
+        sizes = KDTree(found).query_ball_point(found, fine_surface(own).radius, return_length=True)
+        conflicts[row, np.flatnonzero(conflicts[row])] = sizes >= _LEAST_CLUSTER
     return inliers, conflicts
 
 

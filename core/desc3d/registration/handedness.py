@@ -86,7 +86,8 @@ def _reflected(source: Scan, target: Scan, rigid: Points) -> Points:
     """(3, 4, 4): the pose, with the smaller scan reflected in each of its principal planes."""
     scan = min(source, target, key=lambda scan: len(coarse_surface(scan).points))
     along = coarse_surface(scan).points @ scan.axes
-    middles = (along.min(0) + along.max(0)) / 2  # the side faces that a view shows would pull its centroid
+    # The side faces that a view shows would pull its centroid, and outliers its bounding box.
+    middles = np.quantile(along, [0.05, 0.95], axis=0).mean(0)
     planes = zip(scan.axes.T, middles, strict=True)
     flips = np.array([make_pose(np.eye(3) - 2 * np.outer(n, n), 2 * middle * n) for n, middle in planes])
     return np.asarray(rigid @ flips if scan is source else flips @ rigid)

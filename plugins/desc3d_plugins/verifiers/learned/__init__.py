@@ -18,7 +18,7 @@ from desc3d_plugins.verifiers.learned.labels import equivalent, label
 from desc3d_plugins.verifiers.learned.network import Network
 from desc3d_plugins.verifiers.learned.point_features import point_features
 from desc3d_plugins.verifiers.learned.pointnet import PointNet, point_sample
-from desc3d_plugins.verifiers.learned.restarts import better_minima
+from desc3d_plugins.verifiers.learned.restarts import OPTIMISM, better_minima
 from desc3d_plugins.verifiers.learned.rivals import COVERED
 from desc3d_plugins.verifiers.learned.support import matches_elsewhere
 from desc3d_plugins.verifiers.learned.symmetries import equivalent_poses
@@ -158,7 +158,8 @@ class Learned(LearnedVerifier):
         if not (found := better_minima(problem, candidates.refined, candidates.odds, log_odds)):
             return verification
         scored = self._scored(candidates.superseded(found, SAME_POSE))
-        return by_odds(scored, scored.odds)
+        odds = scored.odds - OPTIMISM * self._pointnet_share(scored)
+        return by_odds(replace(scored, odds=odds), odds)
 
     def _scored(self, candidates: Candidates) -> Candidates:
         return replace(candidates, odds=self._log_odds(candidates))

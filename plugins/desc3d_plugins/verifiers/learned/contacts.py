@@ -9,7 +9,6 @@ from desc3d.geometry import (
     COARSE_VOXEL,
     Points,
     Scan,
-    Surface,
     Vector,
     add,
     clearance,
@@ -82,28 +81,6 @@ def two_sided_violation(counts: Points) -> Points:
     return np.asarray((counts[..., [IN_FRONT, BEHIND]].min(2).mean(0) + 2) / (counts[..., OVERLAP].mean(0) + 5))
 
 
-@allocation_free
-def joint_noise(moving: Surface, i: int, fixed: Surface, j: int) -> float:
-    """The expected point-to-plane residual between two points, from both surface variations."""
-    # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
-    return fixed.radius * math.sqrt((moving.variation[i] + fixed.variation[j]) / 3) + _LEAST_NOISE
-
-
-@allocation_free
-def is_at_boundary(surface: Surface, row: int) -> bool:
-    return tangential(row_of(surface.centroids, row), row_of(surface.normals, row)) >= _AT_BOUNDARY
-
-
-@kernel
-def is_beyond_noise(height: float, squared_distance: float, noise: float) -> bool:
-    return height > 3 * noise and is_above(height, squared_distance)
-
-
-@kernel
-def is_loose_inlier(height: float, cosine: float) -> bool:
-    return height < 0.5 * COARSE_VOXEL and cosine > 0.85
-
-
 @kernel
 def _add_products(tally: Points, first: int, vector: Vector) -> None:
     x, y, z = vector
@@ -150,12 +127,13 @@ def _count(
             if is_ghost(height, square):
                 tally[OFF_PLANE] += 1
                 tally[OFF_FLAT] += least < _FLAT
-            noise = joint_noise(moving, i, fixed, j)
+            # A patch's points lie a third of its squared radius from its centre, and `variation` of that off its plane.
+            noise = fixed.radius * math.sqrt((least + most) / 3) + _LEAST_NOISE
             tally[NEAR] += 1
             tally[SQUARED_RESIDUAL] += height**2
-            if is_beyond_noise(height, square, noise):
+            if height > 3 * noise and is_above(height, square):
                 tally[BEYOND_NOISE] += 1
-                tally[CONFLICT] += not is_at_boundary(fixed, j)
+                tally[CONFLICT] += tangential(row_of(fixed.centroids, j), normal) < _AT_BOUNDARY
             if square < (1.1 * COARSE_VOXEL) ** 2:
                 parallel, sign = abs(dot(normal, own)), math.copysign(1.0, dot(normal, own))
                 u, v = math.sqrt(moving.variation[i]), math.sqrt(fixed.variation[j])
@@ -167,7 +145,7 @@ def _count(
                 tally[OVERLAP] += 1
                 tally[ON_FLAT] += least < _FLAT
                 tally[INLIER] += height < 0.2 * COARSE_VOXEL and parallel > 0.96
-                tally[LOOSE_INLIER] += is_loose_inlier(height, parallel)
+                tally[LOOSE_INLIER] += height < 0.5 * COARSE_VOXEL and parallel > 0.85
                 tally[BOTH_CURVED] += least > 2 * _FLAT and parallel > 0.85
                 tally[ONE_CURVED] += least < _FLAT and most > _CURVED
                 tally[SAME_SIDE] += facing > _GRAZING

@@ -17,8 +17,8 @@ type _Scorer = Callable[[Points], Points]
 _MOST_RESTARTED, _MOST_LAG = 4, 2.0
 # How far each start is from the pose, in support radii.
 _PERTURBATION = 0.6
-# The best of many noisy scores is optimistic, so it must be higher by this much, in log odds.
-_LEAST_GAIN = 0.5
+# The best of many noisy scores is too high by about this much, in log odds.
+OPTIMISM = 0.5
 
 
 def better_minima(problem: Problem, poses: Refinement, odds: Points, log_odds: _Scorer) -> Refinement:
@@ -36,4 +36,4 @@ def _better_minimum(problem: Problem, own: Refinement, log_odds: _Scorer) -> Ref
     found = coarse_icp(*scans, np.array(starts), 700, 15)
     found = own + found[problem.prior.allows(found.poses)]
     odds = log_odds(found.poses)
-    return found[[odds.argmax()] if odds.max() > odds[0] + _LEAST_GAIN else []]
+    return found[[odds.argmax()] if odds.max() > odds[0] + OPTIMISM else []]

@@ -35,7 +35,10 @@ def competing_poses(candidates: Candidates, odds: Points) -> Indices:
     best = order[0]
     likely = odds > max(_LEAST_ODDS, odds[best] - _MOST_LAG)
     if candidates.coverage(best) > COVERED:
-        contacts, share = candidates.contacts[side], _AS_MANY_IN_VIEWS if candidates.size_ratio < _ONE_SIZE else _AS_MANY
+        contacts, share = (
+            candidates.contacts[side],
+            _AS_MANY_IN_VIEWS if candidates.size_ratio < _ONE_SIZE else _AS_MANY,
+        )
         likely |= contacts[:, INLIER] > fewest_equivalent_inliers(contacts[best], share)
     order = order[likely[order] | (order == best)]
     points = coarse_surface(candidates.problem.source).points

@@ -1,4 +1,7 @@
-"""Generated pairs for `breadth.py`: machined parts, as closed models and as views. Shapes are signed distance fields."""
+"""Generated pairs for `breadth.py`: machined parts, as closed models and as views.
+
+A shape is a signed distance field: a function from (N, 3) points to (N,) distances.
+"""
 
 from itertools import product
 

@@ -75,7 +75,7 @@ def test_a_mirror_image_is_weighed_by_its_odds_and_its_fitness(room, monkeypatch
     registrar = Registrar(desc3d.compose("default"))
     source, target = downsample(registrar.pipeline, *map(desc3d.Cloud, room[:2]))
     estimate = Estimate(np.eye(4), rigid, Status.ALIGNED, "", None)
-    monkeypatch.setattr(diagnosis._Pair, "suspects", lambda pair: [(-1.0, 2)])
+    monkeypatch.setattr(diagnosis._Pair, "suspects", lambda pair, mirror: [(-1.0, 2)])
     monkeypatch.setattr(diagnosis, "fitness", lambda ours, *_: 1 if ours is source else gain)
     monkeypatch.setattr(registrar, "finish", lambda *_: replace(estimate, confidence=mirrored))
     found = diagnosis.diagnosed(registrar, source, target, estimate, None)

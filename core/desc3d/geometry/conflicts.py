@@ -25,8 +25,8 @@ _DEVIATIONS, _LEAST_HEIGHT = 3.5, 0.004
 _MEDIAN_TO_DEVIATION = 1.48
 # Fewer such points in one neighbourhood are a sensor's outliers.
 _LEAST_CLUSTER = 3
-# A foot point is surrounded if no two adjacent sectors of eight are empty. Noise could have put the nearest neighbours on
-# any side, so those within the tolerance are left out, but at least and at most these shares of the radius.
+# A foot point is surrounded if no two adjacent sectors of eight are empty. Noise could have put the nearest neighbours
+# on any side, so those within the tolerance are left out, but at least and at most these shares of the radius.
 _TOO_CLOSE = 0.35, 0.6
 # One count exceeds another if their square roots differ by this much, which is 3.7 standard deviations for Poisson
 # counts. Conflicts come in clusters, so it must also be this many times as high.

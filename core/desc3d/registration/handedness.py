@@ -14,7 +14,7 @@ from desc3d.geometry import Conflicts, Points, Scan, coarse_icp, coarse_surface,
 from desc3d.geometry.overlap import count_overlapping, ghosting_share, probes
 from desc3d.interfaces import SUCCESS
 
-# A pose is clean with under this share of conflicts; or of ghost points, if it is sure.
+# A pose is clean with under this share of conflicts, or of ghost points.
 _FEW_CONFLICTS, _LITTLE_GHOSTING = 0.001, 0.02
 # Two views may overlap more in the wrong handedness, so a clean pose yields only to this gain in fitness.
 _LEAST_GAIN = 1.8
@@ -74,10 +74,12 @@ def mirror_wins(
     points, is_likely = _conflicts(source, target, poses[0], poses[1][None]), confidences[0] >= SUCCESS
     if is_likely and gain > _AS_WIDE and points.exceed(1)[0]:
         return True
-    is_clean = points.counts[0] < _FEW_CONFLICTS * points.overlaps[0] or (
-        sure and ghosting_share(source, target, poses[0]) < _LITTLE_GHOSTING
-    )
-    if gain < _LEAST_GAIN and (is_clean or points.exceed(0)[1]):
+    is_clean = points.counts[0] < _FEW_CONFLICTS * points.overlaps[0]
+    if sure:
+        stands = is_clean or ghosting_share(source, target, poses[0]) < _LITTLE_GHOSTING
+    else:  # a bare corner is clean in either handedness
+        stands = is_clean and points.exceed(0)[1]
+    if stands and gain < _LEAST_GAIN:
         return False
     return _outweighs(confidences[1], confidences[0], gain) if is_likely else None
 

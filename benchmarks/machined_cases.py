@@ -123,7 +123,7 @@ KEYED = {
     "disc with a flat": cut(union(DISC, cylinder((0, 0, 0.2), 0.5, 0.3)), box((1, 0, 0), (0.2, 2, 1))),
 }
 
-# These came after the rules, to check them.
+# These are scanned with outliers. The least cluster of conflicts was chosen on them, so they are not held out.
 TRAY = cut(box(ORIGIN, (1.8, 1.2, 0.5)), box((0, 0, 0.1), (1.6, 1, 0.5)))
 CHANNEL = cut(box(ORIGIN, (2, 0.8, 0.5)), box((0, 0, 0.1), (3, 0.6, 0.5)))
 CROSS = union(box(ORIGIN, (2, 0.5, 0.25)), box(ORIGIN, (0.5, 2, 0.25)), cylinder((0, 0, 0.1), 0.4, 0.5))
